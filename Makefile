@@ -1,0 +1,47 @@
+PYTHON ?= python3
+MODEL ?= gpt2-small
+DTYPE ?= source
+MODELS ?= gpt2-small gpt2-medium gpt2-large gpt2-xl
+DTYPES ?= source
+DEVICE ?= auto
+FORMAT ?= null
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+comma := ,
+space := $() $()
+listed = $(subst $(space),$(comma),$(strip $(subst $(comma),$(space),$(1))))
+
+# ARGS goes to the shell as typed: make must not expand a $ in a prompt.
+unexport ARGS
+
+.PHONY: convert convert-all test bench
+.SILENT:
+
+convert: .venv/runtime
+	$(BIN)/python -m convert model=$(MODEL) dtype=$(DTYPE) device=$(DEVICE) format=$(FORMAT) $(value ARGS)
+
+convert-all: .venv/runtime
+	$(BIN)/python -m convert -m model=$(call listed,$(MODELS)) dtype=$(call listed,$(DTYPES)) \
+		device=$(DEVICE) format=$(call listed,$(FORMAT)) $(value ARGS)
+
+test: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python -m pytest $(value ARGS)
+
+bench: .venv/tools
+	$(BIN)/python -m tests.benchmarks $(value ARGS)
+
+.venv/runtime: pyproject.toml constraints.txt
+	echo "Installing into .venv" >&2
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable . >&2
+	touch $@
+
+# The book's package declares TensorFlow and JupyterLab, which its model classes do not need.
+.venv/tools: .venv/runtime
+	$(INSTALL) --editable '.[test]' >&2
+	$(INSTALL) --no-deps llms-from-scratch >&2
+	touch $@

@@ -1,0 +1,39 @@
+# Types are in convert/config/settings.py; docs/configuration.md explains each setting.
+defaults:
+  - convert_settings
+  - model: gpt2-small
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+  - _self_
+
+source: null
+revision: null
+tokenizer: null
+n_heads: null
+
+target: native
+format: null
+dtype: source
+max_shard_size: null
+out: null
+
+device: auto
+verify: true
+approximate: false
+dry_run: false
+force: false
+
+sample:
+  prompt: Every effort moves
+  max_new_tokens: 30
+  temperature: 0.0
+  top_k: null
+  seed: 123
+
+hydra:
+  output_subdir: null
+  job:
+    name: convert
+    chdir: false
+  sweep:
+    subdir: .

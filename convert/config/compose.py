@@ -1,0 +1,48 @@
+"""Hydra's composition of conf/, without its global state, so that it also works inside another Hydra app."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from convert.config import CONF
+from convert.config.overrides import decoded
+from convert.config.settings import Preset, Sampling, Settings
+from convert.errors import ConvertError, first_line
+
+ConfigStore.instance().store(name="convert_settings", node=Settings)
+
+
+def config_loader() -> ConfigLoaderImpl:
+    return ConfigLoaderImpl(create_config_search_path(f"file://{CONF}"))
+
+
+def compose(overrides: Sequence[str]) -> Settings:
+    with explained():
+        return to_settings(config_loader().load_configuration("config", list(overrides), RunMode.RUN))
+
+
+def to_settings(config: DictConfig) -> Settings:
+    with explained():
+        ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        values: Any = decoded(OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
+    return Settings(**values | {"model": Preset(**values["model"]), "sample": Sampling(**values["sample"])})
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        cause = error.__cause__ or error.__context__
+        message = first_line(error) + (f": {first_line(cause)}" if cause else "")
+        if "hydra/launcher" in message:
+            message += "\nThe joblib and submitit launchers are extras: pip install '.[joblib]' or '.[submitit]'."
+        raise ConvertError(message) from error

@@ -1,0 +1,98 @@
+"""The settings' types and valid values. Their defaults are in conf/config.yaml."""
+
+import re
+from dataclasses import dataclass
+
+from convert.errors import ConvertError, unknown
+
+DTYPES = ("float32", "bfloat16", "float16")
+DTYPE_SYNONYMS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+TARGETS = ("native", "native-kv", "hf")
+FORMATS = ("pth", "safetensors")
+UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+
+
+@dataclass
+class Preset:
+    name: str
+    repo: str
+    revision: str | None
+    sizes: dict[str, int]
+
+
+@dataclass
+class Sampling:
+    prompt: str
+    max_new_tokens: int
+    temperature: float
+    top_k: int | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        _require(self.max_new_tokens >= 0, "sample.max_new_tokens must be 0 or more.")
+        _require(0 <= self.temperature < float("inf"), "sample.temperature must be 0 or more.")
+        _require(self.top_k is None or self.top_k > 0, "sample.top_k must be 1 or more, or null.")
+        _require(0 <= self.seed < 2**64, "sample.seed must be from 0 to 2**64 - 1.")
+        _require(not re.search("[\ud800-\udfff]", self.prompt), "sample.prompt is not valid UTF-8 text.")
+
+
+@dataclass
+class Settings:
+    model: Preset
+    source: str | None
+    revision: str | None
+    tokenizer: str | None
+    n_heads: int | None
+    target: str
+    format: str | None
+    dtype: str
+    max_shard_size: str | None
+    out: str | None
+    device: str
+    verify: bool
+    approximate: bool
+    dry_run: bool
+    force: bool
+    sample: Sampling
+
+    def __post_init__(self) -> None:
+        self.dtype = _choice("dtype", self.dtype, ("source", *DTYPES, *DTYPE_SYNONYMS))
+        self.dtype = DTYPE_SYNONYMS.get(self.dtype, self.dtype)
+        self.target = _choice("target", self.target, TARGETS)
+        self.format = _choice("format", self.format or self.usual_format, FORMATS)
+        self.device = self.device.lower()
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
+            raise unknown("device", self.device, ("auto", "cpu", "cuda", "cuda:N", "mps"))
+        _require(self.n_heads is None or self.n_heads > 0, "n_heads must be 1 or more.")
+        _require(self.shard_bytes is None or self.target == "hf", "max_shard_size applies only to target=hf.")
+        for name in ("source", "revision", "tokenizer", "out"):
+            # Usually an unset shell variable, which must not quietly mean the default.
+            _require(getattr(self, name) != "", f"{name}= is empty. Give it a value, or leave it out.")
+
+    @property
+    def usual_format(self) -> str:
+        return "safetensors" if self.target == "hf" else "pth"
+
+    @property
+    def uses_preset(self) -> bool:
+        return self.source is None and self.revision is None
+
+    @property
+    def shard_bytes(self) -> int | None:
+        if self.max_shard_size is None:
+            return None
+        size = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmg]i|[kmgt]?)b?", self.max_shard_size.lower())
+        if not size:
+            raise ConvertError(f"max_shard_size={self.max_shard_size} is not a size such as 500MB or 2GiB.")
+        return int(float(size[1]) * UNITS[size[2]])
+
+
+def _choice(setting: str, typed: str, choices: tuple[str, ...]) -> str:
+    if typed.lower() not in choices:
+        raise unknown(setting, typed, choices)
+    return typed.lower()
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise ConvertError(message)

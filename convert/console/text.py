@@ -1,0 +1,26 @@
+"""Lines, sizes and columns."""
+
+import re
+import sys
+from collections.abc import Sequence
+
+
+def say(*lines: str) -> None:
+    print(printable("\n".join(lines)), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """A name from a checkpoint must not be able to drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def size_text(size: int) -> str:
+    for unit, scale, decimals in (("GB", 10**9, 2), ("MB", 10**6, 1), ("kB", 10**3, 0)):
+        if size >= scale:
+            return f"{size / scale:,.{decimals}f} {unit}"
+    return f"{size} B"
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,0 +1,51 @@
+"""The error that users see: a cause and a remedy, never a traceback."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+
+MOST_FAULTS_SHOWN = 60
+
+
+class ConvertError(Exception):
+    """A refusal or failure whose message says what to do about it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
+
+def without_secrets(text: str) -> str:
+    """Drop Hub tokens, and the credentials and query of any URL."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    text = re.sub(r"(://[^\s?]*)\?\S*", r"\1", text)
+    return re.sub(r"\bhf_[A-Za-z0-9]{30,}", "hf_***", text)
+
+
+def report(title: str, faults: Sequence[str], remedy: str) -> ConvertError:
+    lines = [f"  {fault}" for fault in faults[:MOST_FAULTS_SHOWN]]
+    if len(faults) > MOST_FAULTS_SHOWN:
+        lines.append(f"  and {len(faults) - MOST_FAULTS_SHOWN} more")
+    return ConvertError("\n".join([title, *lines, remedy]))
+
+
+def unknown(kind: str, typed: str, choices: Iterable[str]) -> ConvertError:
+    names = sorted(choices)
+    nearest = difflib.get_close_matches(typed.lower(), names, n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]}? " if nearest else ""
+    return ConvertError(f"Unknown {kind} {typed!r}. {hint}Choices: {', '.join(names)}.")
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+
+
+def describe(error: Exception) -> str:
+    """What to tell the user of any error."""
+    if isinstance(error, ConvertError):
+        return str(error)
+    if "out of memory" in str(error).lower() or isinstance(error, MemoryError):
+        return f"Out of memory: {first_line(error)}\nTry device=cpu, or a shorter sample."
+    return without_secrets(
+        f"Unexpected {type(error).__name__}: {first_line(error)}\n"
+        "Run the job alone with HYDRA_FULL_ERROR=1 for a traceback, and please report it."
+    )
