@@ -1,0 +1,1 @@
+"""Weight files: mapped reading and streamed writing. Nothing here knows a model."""

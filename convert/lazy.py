@@ -1,0 +1,93 @@
+"""Lazy tensors: a shape, a dtype and a way to produce any part of the values.
+
+Building and combining them reads nothing. Reading gives a view of the source wherever one exists.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+Shape = tuple[int, ...]
+Box = tuple[slice, ...]  # One slice a dimension, each with its start and stop filled in.
+
+BLOCK_BYTES = 2 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    shape: Shape
+    dtype: torch.dtype
+    read: Callable[[Box], Tensor]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def whole(self) -> Tensor:
+        return self.read(tuple(slice(0, size) for size in self.shape))
+
+    def blocks(self) -> Iterator[Box]:
+        """Runs of whole rows that cover the tensor in order, each of about BLOCK_BYTES."""
+        height, *rest = self.shape
+        step = max(1, BLOCK_BYTES * height // max(1, self.nbytes))
+        for start in range(0, height, step):
+            yield slice(start, min(start + step, height)), *(slice(0, size) for size in rest)
+
+
+def stored(tensor: Tensor) -> Lazy:
+    tensor = tensor if tensor.ndim else tensor[None]
+    return Lazy(tuple(tensor.shape), tensor.dtype, tensor.__getitem__)
+
+
+def zeros(shape: Shape, dtype: torch.dtype) -> Lazy:
+    return Lazy(shape, dtype, lambda box: torch.zeros([side.stop - side.start for side in box], dtype=dtype))
+
+
+def causal_mask(size: int, dtype: torch.dtype) -> Lazy:
+    """Ones above the diagonal."""
+    blank = zeros((size, size), dtype)
+    return Lazy(blank.shape, dtype, lambda box: blank.read(box).fill_(1).triu_(1 + box[0].start - box[1].start))
+
+
+def transposed(tensor: Lazy) -> Lazy:
+    return Lazy(tensor.shape[::-1], tensor.dtype, lambda box: tensor.read(box[::-1]).t())
+
+
+def rows(tensor: Lazy, start: int, stop: int) -> Lazy:
+    def read(box: Box) -> Tensor:
+        return tensor.read((slice(start + box[0].start, start + box[0].stop), *box[1:]))
+
+    return Lazy((stop - start, *tensor.shape[1:]), tensor.dtype, read)
+
+
+def stacked(parts: Sequence[Lazy]) -> Lazy:
+    """The parts' rows, one part after another."""
+    dtype = reduce(torch.promote_types, {part.dtype for part in parts})
+
+    def read(box: Box) -> Tensor:
+        pieces, top = [], 0
+        for part in parts:
+            start, stop = max(box[0].start - top, 0), min(box[0].stop - top, part.shape[0])
+            if start < stop:
+                pieces.append(part.read((slice(start, stop), *box[1:])).to(dtype))
+            top += part.shape[0]
+        return torch.cat(pieces) if len(pieces) > 1 else pieces[0]
+
+    return Lazy((sum(part.shape[0] for part in parts), *parts[0].shape[1:]), dtype, read)
+
+
+def scaled(tensor: Lazy, factor: float) -> Lazy:
+    """In float32, because the product seldom fits a narrower dtype."""
+    return Lazy(tensor.shape, torch.float32, lambda box: tensor.read(box).float() * factor)
+
+
+def equal(first: Lazy, second: Lazy) -> bool:
+    """Reads until the first difference. Tensors known only from a header count as different."""
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    pairs = ((first.read(box), second.read(box)) for box in first.blocks())
+    return all(not a.is_meta and not b.is_meta and (a.is_set_to(b) or torch.equal(a, b)) for a, b in pairs)

@@ -1,0 +1,56 @@
+"""The operations that a table may name, each beside its inverse.
+
+An operation takes a list of lazy tensors and one number, and gives a list of lazy tensors.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from convert import lazy
+from convert.lazy import Lazy
+
+Function = Callable[[list[Lazy], float], list[Lazy]]
+
+
+def transpose(tensors: list[Lazy], _: float) -> list[Lazy]:
+    return [lazy.transposed(tensor) for tensor in tensors]
+
+
+def split(tensors: list[Lazy], parts: float) -> list[Lazy]:
+    (whole,), count = tensors, int(parts)
+    edges = [whole.shape[0] * part // count for part in range(count + 1)]
+    return [lazy.rows(whole, edges[part], edges[part + 1]) for part in range(count)]
+
+
+def join(tensors: list[Lazy], _: float) -> list[Lazy]:
+    return [lazy.stacked(tensors)]
+
+
+def scale_first(tensors: list[Lazy], factor: float) -> list[Lazy]:
+    return tensors if factor == 1 else [lazy.scaled(tensors[0], factor), *tensors[1:]]
+
+
+def unscale_first(tensors: list[Lazy], factor: float) -> list[Lazy]:
+    return scale_first(tensors, 1 / factor)
+
+
+def pad(tensors: list[Lazy], extra_rows: float) -> list[Lazy]:
+    return [lazy.stacked([t, lazy.zeros((int(extra_rows), *t.shape[1:]), t.dtype)]) for t in tensors]
+
+
+def crop(tensors: list[Lazy], extra_rows: float) -> list[Lazy]:
+    return [lazy.rows(tensor, 0, tensor.shape[0] - int(extra_rows)) for tensor in tensors]
+
+
+class Operation(NamedTuple):
+    forward: Function
+    backward: Function
+    idle_at: float | None = None  # The number for which it changes nothing.
+
+
+OPERATIONS = {
+    "transpose": Operation(transpose, transpose),
+    "split": Operation(split, join),
+    "scale_first": Operation(scale_first, unscale_first, idle_at=1),
+    "pad": Operation(pad, crop, idle_at=0),
+}
