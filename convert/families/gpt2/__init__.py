@@ -1,0 +1,1 @@
+"""GPT-2: the book's GPTModel."""
