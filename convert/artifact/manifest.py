@@ -1,0 +1,65 @@
+"""manifest.json: what an artifact was made from, and what it must contain."""
+
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from convert.digests import Digest, Digests
+from convert.errors import ConvertError
+from convert.jsonfile import Json, json_bytes, read_json
+
+MANIFEST = "manifest.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    family: str
+    source: Json
+    tokenizer: Json | None
+    recipe: Json
+    files: dict[str, Digest]
+    libraries: dict[str, str]
+    verification: Json | None
+    sample: Json | None
+
+    @property
+    def size(self) -> int:
+        return sum(digest["size"] for digest in self.files.values())
+
+    def to_bytes(self) -> bytes:
+        return json_bytes({"format_version": FORMAT_VERSION, **asdict(self)})
+
+    def mismatches(self, folder: Path, digests: Digests) -> dict[str, str]:
+        """Each file that is "missing" or "changed"."""
+        found = digests.of(folder / name for name in self.files if (folder / name).is_file())
+        return {
+            name: "changed" if (folder / name).exists() else "missing"
+            for name, digest in self.files.items()
+            if found.get(name) != digest
+        }
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None if there is none, or if the file of that name is not one of ours."""
+    if not (folder / MANIFEST).is_file():
+        return None
+    try:
+        content = read_json(folder / MANIFEST)
+    except ConvertError:
+        return None
+    version = content.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ConvertError(f"{folder} has format version {version}, from a newer release. Upgrade to use it.")
+    if version != FORMAT_VERSION or not _is_well_formed(content):
+        return None
+    return Manifest(**{field.name: content[field.name] for field in fields(Manifest)})
+
+
+def _is_well_formed(content: Json) -> bool:
+    return (
+        all(field.name in content for field in fields(Manifest))
+        and all(isinstance(content[key], dict) for key in ("source", "recipe", "files"))
+        and all(isinstance(content[key], dict | None) for key in ("verification", "sample"))
+        and all(Path(name).name == name and name not in ("", "..") for name in content["files"])
+        and all(isinstance(d, dict) and isinstance(d.get("size"), int) for d in content["files"].values())
+    )

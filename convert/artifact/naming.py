@@ -1,0 +1,33 @@
+"""Default folder names. Two different recipes never share one."""
+
+import hashlib
+import re
+from pathlib import PurePath
+
+from convert.config.settings import Settings
+from convert.sources.local import LocalRepo
+from convert.sources.repo import Repo
+
+
+def default_name(settings: Settings, repo: Repo, tokenizer: Repo | None, dtype: str) -> str:
+    if settings.source is None:
+        name = settings.model.name
+    else:
+        name = PurePath(repo.name).stem if repo.chosen and isinstance(repo, LocalRepo) else repo.name
+        name = re.sub(r"[^\w.-]+", "_", name.replace("/", "--")).lstrip(".")[:60]
+    unspelled = (
+        settings.source and repo.address,
+        settings.revision,
+        tokenizer and tokenizer.address,
+        settings.n_heads,
+        settings.shard_bytes,
+    )
+    parts = (
+        name,
+        any(unspelled) and hashlib.sha256(ascii(unspelled).encode()).hexdigest()[:8],
+        dtype,
+        settings.target != "native" and settings.target,
+        settings.format != settings.usual_format and settings.format,
+        settings.approximate and "approximate",
+    )
+    return "-".join(part for part in parts if part)

@@ -1,0 +1,99 @@
+"""One conversion's source, recipe and folder, and whether its artifact is current. Imports no torch."""
+
+import os
+from pathlib import Path
+
+from convert.artifact.destination import Destination
+from convert.artifact.manifest import MANIFEST, Manifest, read_manifest
+from convert.artifact.naming import default_name
+from convert.config import preset_names
+from convert.config.compose import compose
+from convert.config.settings import DTYPES, Settings
+from convert.console.progress import Progress
+from convert.digests import Digests
+from convert.errors import ConvertError
+from convert.jsonfile import Json
+from convert.sources.hub import HubRepo
+from convert.sources.locate import locate
+from convert.sources.repo import Repo
+from convert.sources.source import Source, has_vocabulary, tokenizer_files
+from convert.table import TABLES, load_table
+
+ARTIFACTS = "artifacts"
+
+
+class Job:
+    def __init__(self, settings: Settings, progress: Progress, in_sweep: bool) -> None:
+        self.settings, self.progress, self._in_sweep = settings, progress, in_sweep
+        self.digests = Digests()
+        preset = settings.model
+        repo = HubRepo(preset.repo, preset.revision) if settings.uses_preset else None
+        self.source = Source(repo or locate(settings.source or preset.repo, settings.revision))
+        self.named_tokenizer = _tokenizer_repo(settings.tokenizer) if settings.tokenizer else None
+
+    def tokenizer(self, stock: str | None) -> Repo:
+        """The one named, else the source's own, else the preset that the book uses for a bare state dict."""
+        repo = self.named_tokenizer or self.source.repo
+        if self.named_tokenizer and not has_vocabulary(repo):
+            raise ConvertError(f"tokenizer={repo} holds no tokenizer.json, nor vocab.json with merges.txt.")
+        # An artifact of ours without one came from a source whose vocabulary nobody knows.
+        is_artifact = MANIFEST in repo.sizes and read_manifest(repo.fetch(MANIFEST).parent)
+        return _tokenizer_repo(stock) if stock and not has_vocabulary(repo) and not is_artifact else repo
+
+    def destination(self, dtype: str) -> Destination:
+        """In a sweep, `out` holds every job's folder."""
+        settings = self.settings
+        path = Path(os.path.expanduser(settings.out or ARTIFACTS))
+        if self._in_sweep or not settings.out:
+            path /= default_name(settings, self.source.repo, self.named_tokenizer, dtype)
+        for repo in (self.source.repo, self.named_tokenizer):
+            if repo and path.exists() and repo.reads_from(path):
+                raise ConvertError(f"out={path} is where the source is. Choose another folder.")
+        return Destination(path)
+
+    def earlier_destinations(self) -> list[Destination]:
+        """Where an earlier run may have put this artifact. What dtype=source means is not known yet."""
+        dtypes = DTYPES if self.settings.dtype == "source" else (self.settings.dtype,)
+        candidates = {destination.path: destination for destination in map(self.destination, dtypes)}
+        return [destination for destination in candidates.values() if destination.was_used()]
+
+    def recipe(self, family: str, dtype: str) -> Json:
+        """Everything that the artifact's files depend on."""
+        tokenizer = self.named_tokenizer
+        return self._choices(family, dtype) | {
+            "source": self.source.repo.identity(self.source.files, self.digests),
+            "tokenizer": tokenizer and tokenizer.identity(lambda: tokenizer_files(tokenizer), self.digests),
+        }
+
+    def _choices(self, family: str, dtype: str) -> Json:
+        settings = self.settings
+        return {
+            "target": settings.target,
+            "format": settings.format,
+            "dtype": dtype,
+            "n_heads": settings.n_heads,
+            "approximate": settings.approximate,
+            "max_shard_size": settings.shard_bytes,
+            "table": load_table(family).digest,
+        }
+
+    def current_manifest(self, folder: Path) -> Manifest | None:
+        """The manifest, if building again would give these same files."""
+        manifest = None if self.settings.force else read_manifest(folder)
+        if not manifest or not (TABLES / f"{manifest.family}.yaml").is_file():
+            return None
+        if self.settings.verify and not manifest.verification:
+            return None
+        dtype = str(manifest.source.get("dtype")) if self.settings.dtype == "source" else self.settings.dtype
+        if any(manifest.recipe.get(key) != value for key, value in self._choices(manifest.family, dtype).items()):
+            return None
+        self.digests.begin(folder / name for name in manifest.files)
+        is_current = manifest.recipe == self.recipe(manifest.family, dtype)
+        return manifest if is_current and not manifest.mismatches(folder, self.digests) else None
+
+
+def _tokenizer_repo(name: str) -> Repo:
+    if name in preset_names() and not os.path.exists(name):
+        preset = compose([f"model={name}"]).model
+        return HubRepo(preset.repo, preset.revision)
+    return locate(name)

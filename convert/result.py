@@ -1,0 +1,19 @@
+"""What a conversion reports."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from convert.jsonfile import Json
+
+BUILT, UP_TO_DATE, PLANNED, FAILED = "built", "up to date", "planned", "failed"
+
+
+@dataclass(frozen=True)
+class Result:
+    status: str
+    folder: Path | None
+    size: int | None = None
+    verification: Json | None = None
+    sample: str | None = None
+    no_sample_because: str | None = None
+    seconds: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,53 @@
+"""From what `source=` or `tokenizer=` says to a repo."""
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from convert.errors import ConvertError
+from convert.sources.hub import HubRepo
+from convert.sources.local import LocalRepo
+from convert.sources.repo import Repo
+from convert.sources.source import WEIGHT_SUFFIXES
+
+REPO_ID = r"\w[\w.-]*(?:/\w[\w.-]*)?"
+HUB_URL = re.compile(
+    rf"(?:(?:https?://(?:[^/@]*@)?)?(?:www\.)?(?:huggingface|hf)\.co/|hf://)(?P<repo>{REPO_ID})"
+    r"(?:/(?P<view>tree|blob|resolve|commit)/(?P<revision>refs/pr/\d+|[^/?#]+)(?:/(?P<path>[^?#]*))?)?/?(?:[?#].*)?",
+    re.ASCII,
+)
+
+
+def locate(text: str, revision: str | None = None) -> Repo:
+    path = Path(os.path.expanduser(text))
+    if path.exists():
+        if revision:
+            raise ConvertError(f"revision= applies to Hub repos, and {path} is on this disk.")
+        return LocalRepo(path)
+    if url := HUB_URL.fullmatch(text.strip()):
+        return _from_url(url, revision)
+    if "://" in text:
+        raise ConvertError(f"{text} is not a model's address on huggingface.co. Download it and name the path.")
+    repo_id = text.strip().rstrip("/")
+    if re.fullmatch(REPO_ID, repo_id, re.ASCII) and path.suffix not in WEIGHT_SUFFIXES:
+        return HubRepo(repo_id, _inside(revision))
+    raise ConvertError(f"No such file or folder: {path}")
+
+
+def _from_url(url: re.Match[str], revision: str | None) -> HubRepo:
+    in_url = url["revision"] and unquote(url["revision"])
+    if revision and in_url not in (None, "main", revision):
+        raise ConvertError(f"The URL names the revision {in_url}, and revision= names {revision}. Keep one.")
+    path = PurePosixPath(_inside(unquote(url["path"] or "")) or "")
+    is_file = url["view"] in ("blob", "resolve")
+    chosen = path.name if is_file and path.suffix in WEIGHT_SUFFIXES else None
+    repo_id = url["repo"].removesuffix(".git")
+    return HubRepo(repo_id, _inside(revision or in_url), str(path.parent if is_file else path), chosen)
+
+
+def _inside(part: str | None) -> str | None:
+    """Revisions and subfolders become paths in the cache."""
+    if part and (part.startswith("/") or ".." in part):
+        raise ConvertError(f"{part!r} is not a revision or a folder that a repo can have.")
+    return part

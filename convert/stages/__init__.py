@@ -1,0 +1,1 @@
+"""download -> recognise -> remap -> transform -> validate -> emit -> verify -> sample"""

@@ -1,0 +1,78 @@
+"""Generate text from the emitted files."""
+
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+
+import torch
+from torch import Tensor
+
+from convert.arithmetic import Streamed, full_precision
+from convert.config.settings import Sampling
+from convert.errors import ConvertError
+from convert.families.decoder import Decoder
+from convert.jsonfile import Json
+from convert.loading import load_model
+from convert.sources.repo import Repo
+from convert.tokenizer import NoTokenizer, Tokenizer, load_tokenizer
+
+
+def sample(artifact: Repo, sampling: Sampling, device: torch.device, advance: Callable[[int], None]) -> Json:
+    """The settings with the text, or with the reason why there is none."""
+    try:
+        tokenizer = load_tokenizer(artifact)
+        model = load_model(artifact, device, mapped=True)
+        prompt = _prompt_ids(tokenizer, sampling.prompt, model.config["vocab_size"])
+    except NoTokenizer as reason:
+        return {"settings": asdict(sampling), "text": None, "skipped": str(reason)}
+    new = generate(model, prompt, sampling, tokenizer.size, tokenizer.stop_ids, advance)
+    # Decoded together, because a token's spelling can depend on the one before it.
+    continuation = tokenizer.decode(prompt + new)[len(tokenizer.decode(prompt)) :]
+    return {"settings": asdict(sampling), "text": sampling.prompt + continuation}
+
+
+def _prompt_ids(tokenizer: Tokenizer, prompt: str, vocab_size: int) -> list[int]:
+    ids = tokenizer.encode(prompt) or tokenizer.start_ids
+    if not ids:
+        raise NoTokenizer("the prompt is empty and the tokenizer has no start token")
+    if max(ids) >= vocab_size:
+        raise NoTokenizer(f"the tokenizer gives the id {max(ids)}, past the model's {vocab_size} tokens")
+    return ids
+
+
+def generate(
+    model: Decoder,
+    prompt: list[int],
+    sampling: Sampling,
+    vocabulary: int,
+    stop_ids: Collection[int],
+    advance: Callable[[int], None] = lambda _: None,
+) -> list[int]:
+    """The new ids, each below `vocabulary`, up to but without a stop token."""
+    weight, context = model.tok_emb.weight, model.config["context_length"]
+    generator = torch.Generator().manual_seed(sampling.seed)
+    cache = model.new_cache(min(context, len(prompt) + sampling.max_new_tokens))
+    ids = list(prompt)
+    with full_precision(weight.device), Streamed(weight.device, weight.dtype, weight.dtype):
+        for _ in range(sampling.max_new_tokens):
+            if len(ids) > context:
+                cache = []  # The window slides, so every position changes and nothing cached holds.
+            unseen = ids[cache[0].length :] if cache else ids[-context:]
+            logits = model(torch.tensor([unseen], device=weight.device), cache, last=1)
+            token = _choose(logits[0, 0, :vocabulary].float().cpu(), sampling, generator)
+            if token in stop_ids:
+                break
+            ids.append(token)
+            advance(1)
+    return ids[len(prompt) :]
+
+
+def _choose(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> int:
+    best, token = logits.max(0)
+    if not best.isfinite():
+        raise ConvertError("The model computes NaN or infinity in this dtype. Convert with dtype=float32.")
+    if sampling.temperature == 0:
+        return int(token)
+    top = logits.topk(min(sampling.top_k, len(logits))) if sampling.top_k else None
+    weights = (((top.values if top else logits) - best).double() / sampling.temperature).softmax(0)
+    choice = torch.multinomial(weights, 1, generator=generator)
+    return int(top.indices[choice] if top else choice)
