@@ -7,6 +7,7 @@ import torch
 
 from convert import lazy
 from convert.errors import ConvertError
+from convert.families.fields import flag
 from convert.jsonfile import Json
 from convert.lazy import Lazy
 from convert.stages.recognise import Blueprint
@@ -56,7 +57,7 @@ def to_native(blueprint: Blueprint) -> tuple[dict[str, Lazy], list[Step]]:
 
     routing = remap_to_native(source, table, config["n_layers"], from_hf=hf is not None)
     steps = transform(source, routing.moves, partial(family.quantities, hf or family.to_hf(config)))
-    native = tie(outputs(steps), table, may_be_absent=not hf or hf["tie_word_embeddings"])
+    native = tie(outputs(steps), table, may_be_absent=not hf or flag(hf, "tie_word_embeddings"))
     validate(native, expected, routing, steps)
     return {name: native[name] for name in expected}, steps
 

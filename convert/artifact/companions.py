@@ -19,10 +19,21 @@ def companions(plan: Plan, source: Repo, tokenizer: Repo, settings: Settings) ->
     token_ids = {key: generation.get(key) for key in TOKEN_IDS} if settings.target == "hf" else {}
     return {
         CONFIG: json_bytes(plan.config | token_ids),
-        GENERATION_CONFIG: json_bytes(generation),
+        GENERATION_CONFIG: json_bytes(_without_paths(generation)),
         CARD: model_card(source, plan.blueprint.family, settings, dtype_name(plan.dtype)),
-        **{name: tokenizer.fetch(name).read_bytes() for name in tokenizer_files(tokenizer)},
+        **{name: _tokenizer_file(tokenizer, name) for name in tokenizer_files(tokenizer)},
     }
+
+
+def _tokenizer_file(repo: Repo, name: str) -> bytes:
+    if name == "tokenizer_config.json" and (shareable := _without_paths(repo.json(name))) != repo.json(name):
+        return json_bytes(shareable)
+    return repo.fetch(name).read_bytes()
+
+
+def _without_paths(config: Json) -> Json:
+    """transformers has saved the paths that it loaded from into these files, and artifacts get shared."""
+    return {key: value for key, value in config.items() if not key.endswith(("name_or_path", "_file"))}
 
 
 def _generation_config(plan: Plan, source: Repo, tokenizer: Repo) -> Json:

@@ -34,7 +34,7 @@ class KVCache:
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         batch, heads, count, width = keys.shape
         if self.length == 0:
-            self._keys, self._values = keys.new_empty(2, batch, heads, self.capacity, width)
+            self._keys, self._values = (keys.new_empty(batch, heads, self.capacity, width) for _ in range(2))
         start, self.length = self.length, self.length + count
         self._keys[:, :, start : self.length] = keys
         self._values[:, :, start : self.length] = values

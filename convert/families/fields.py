@@ -27,6 +27,12 @@ def positive(config: Json, key: str) -> float:
     return float(value)
 
 
+def flag(config: Json, key: str) -> bool:
+    if config[key] not in (True, False, None):
+        raise ConvertError(f"{setting(config, key)} must be true or false, without quotes.")
+    return bool(config[key])
+
+
 def divisor(config: Json, key: str, of: str) -> int:
     if size(config, of) % size(config, key):
         raise ConvertError(f"{setting(config, key)} must divide {of}={config[of]}.")

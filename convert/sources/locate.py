@@ -20,6 +20,8 @@ HUB_URL = re.compile(
 
 
 def locate(text: str, revision: str | None = None) -> Repo:
+    if "\0" in text:
+        raise ConvertError(f"{text!r} holds a NUL character, so it is neither a path nor a Hub id.")
     path = Path(os.path.expanduser(text))
     if path.exists():
         if revision:

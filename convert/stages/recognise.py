@@ -13,6 +13,7 @@ from convert.jsonfile import Json
 from convert.table import Table, as_pattern, load_table
 
 RESAVE = "Convert the model that it was made from."
+CLASSIFIER = f"a classifier head, so it generates no text. {RESAVE}"
 REFUSED_SETTINGS = {
     "quantization_config": f"its weights are quantised. {RESAVE}",
     "auto_map": "it needs custom code, which is never run and may compute anything. Use transformers for it.",
@@ -20,7 +21,7 @@ REFUSED_SETTINGS = {
 REFUSED_TENSORS = {
     r"\.lora[._]": "unmerged LoRA weights. Add each low-rank product into its layer's weight and save again.",
     r"\.(qweight|qzeros|SCB|weight_scale|absmax|_packed_params)\b": f"quantised weights. {RESAVE}",
-    r"^(score|classifier|qa_outputs)\.|^out_head\.bias$": f"a classifier head, so it generates no text. {RESAVE}",
+    r"^(score|classifier|qa_outputs)\.|^out_head\.bias$": CLASSIFIER,
     r"\.experts\.|\.ff\.gate\.weight$": "a mixture of experts. Only dense models convert.",
 }
 
@@ -44,6 +45,7 @@ def recognise(saved: Json, tensors: dict[str, Tensor], n_heads: int | None, appr
     tensors = bare_names(tensors, table.body)
     if not is_hf:
         _refuse_tensors(tensors)
+        _refuse_narrow_head(tensors, table)
         blueprint = Blueprint(family, table, tensors, family.from_book(tensors, saved, n_heads), None)
     else:
         hf = family.complete(saved, tensors, n_heads)
@@ -69,8 +71,8 @@ def _best_match(saved: Json, tensors: dict[str, Tensor]) -> tuple[Family, Table,
     scores = {}
     for name, table in tables.items():
         patterns = {as_pattern(tensor) for tensor in bare_names(tensors, table.body)}
-        scores[name, True] = len(patterns & {rule.source for rule in table.rules})
-        scores[name, False] = len(patterns & {native for rule in table.rules for native in rule.native})
+        scores[name, True] = len(patterns & {as_pattern(rule.source) for rule in table.rules})
+        scores[name, False] = len(patterns & {as_pattern(native) for rule in table.rules for native in rule.native})
     name, is_hf = max(scores, key=scores.__getitem__)
     if is_hf and "model_type" in saved:
         name = str(saved["model_type"])
@@ -90,3 +92,9 @@ def _refuse_tensors(tensors: dict[str, Tensor]) -> None:
     for pattern, reason in REFUSED_TENSORS.items():
         if found := next((name for name in tensors if re.search(pattern, name)), None):
             raise ConvertError(f"{found} shows that this checkpoint has {reason}")
+
+
+def _refuse_narrow_head(tensors: dict[str, Tensor], table: Table) -> None:
+    head, embedding = tensors.get(table.head), tensors.get(table.embedding)
+    if head is not None and embedding is not None and head.numel() < embedding.numel() // 2:
+        raise ConvertError(f"{table.head} {tuple(head.shape)} shows that this checkpoint has {CLASSIFIER}")

@@ -26,14 +26,15 @@ class Routing:
 
 def remap_to_native(names: Collection[str], table: Table, n_layers: int, from_hf: bool) -> Routing:
     unchanged = [Rule(name, (name,), ()) for rule in table.rules for name in rule.native]
-    rules = [*(table.rules if from_hf else unchanged), *table.variants]
+    usual = _moves(table.rules if from_hf else unchanged, n_layers, backward=False)
+    variants = _moves(table.variants, n_layers, backward=False)
     patterns = [*table.ignore, *([table.mask] if table.mask else [])]
     ignored = {in_layer(pattern, layer) for pattern in patterns for layer in range(n_layers)}
-    return _route([name for name in names if name not in ignored], _moves(rules, n_layers, backward=False))
+    return _route([name for name in names if name not in ignored], usual, variants)
 
 
 def remap_to_hf(names: Collection[str], table: Table, n_layers: int) -> Routing:
-    return _route(names, _moves(table.rules, n_layers, backward=True))
+    return _route(names, _moves(table.rules, n_layers, backward=True), [])
 
 
 def _moves(rules: Iterable[Rule], n_layers: int, backward: bool) -> list[Move]:
@@ -46,9 +47,9 @@ def _moves(rules: Iterable[Rule], n_layers: int, backward: bool) -> list[Move]:
     return moves
 
 
-def _route(names: Collection[str], candidates: list[Move]) -> Routing:
+def _route(names: Collection[str], usual: list[Move], variants: list[Move]) -> Routing:
     present = set(names)
-    moves = [move for move in candidates if present.issuperset(move.inputs)]
-    unmet = [move for move in candidates if not present.issuperset(move.inputs)]
+    moves = [move for move in usual + variants if present.issuperset(move.inputs)]
+    unmet = [move for move in usual if not present.issuperset(move.inputs)]
     used = {name for move in moves for name in move.inputs}
     return Routing(moves, unmet, [name for name in names if name not in used])

@@ -97,8 +97,8 @@ class GPT2(Family):
 
     def quantities(self, hf: Json, layer: int) -> dict[str, float]:
         # The book's attention always divides by the root of the head size; the query makes up the rest.
-        gain = 1.0 if hf["scale_attn_weights"] else math.sqrt(hf["n_embd"] // hf["n_head"])
-        depth = layer + 1 if hf["scale_attn_by_inverse_layer_idx"] else 1
+        gain = 1.0 if fields.flag(hf, "scale_attn_weights") else math.sqrt(hf["n_embd"] // hf["n_head"])
+        depth = layer + 1 if fields.flag(hf, "scale_attn_by_inverse_layer_idx") else 1
         return {"query_gain": gain / depth, "mlp_gap": _mlp_gap(hf)}
 
     def model(self, config: Json) -> GPT2Model:

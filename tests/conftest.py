@@ -1,0 +1,89 @@
+import shutil
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import transformers
+import yaml
+from huggingface_hub import constants
+from hypothesis import HealthCheck, settings
+
+from convert import table
+from convert.__main__ import main
+from tests.support.commands import contents
+from tests.support.hub import Hub
+from tests.support.models import hf_model, save
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+transformers.logging.disable_progress_bar()
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+    yield
+    shutil.rmtree(tmp_path)  # Some tests leave gigabytes.
+
+
+@pytest.fixture
+def model():
+    return hf_model()
+
+
+@pytest.fixture
+def source(model, tmp_path):
+    return save(model, tmp_path / "source")
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs the command, which must fail cleanly and change nothing, and gives its message."""
+
+    def run(*arguments):
+        before = contents(Path.cwd())
+        capsys.readouterr()
+        assert main(list(arguments)) == 1
+        out, err = capsys.readouterr()
+        assert not out
+        assert "Traceback" not in err
+        assert "Unexpected" not in err
+        assert contents(Path.cwd()) == before
+        return err.partition("Error: ")[2]
+
+    return run
+
+
+@pytest.fixture
+def edit_table(tmp_path, monkeypatch):
+    """Changes a copy of the tables. The edit gets the rules by their Hugging Face name."""
+    monkeypatch.setattr(table, "TABLES", shutil.copytree(table.TABLES, tmp_path / "mapping"))
+
+    def apply(edit, family="gpt2"):
+        path = table.TABLES / f"{family}.yaml"
+        content = yaml.safe_load(path.read_text())
+        rules = {rule["hf"]: rule for rule in content["rules"]}
+        edit(rules)
+        path.write_text(yaml.safe_dump(content | {"rules": list(rules.values())}))
+
+    return apply
+
+
+@pytest.fixture
+def hub(source, tmp_path, monkeypatch):
+    """Serves `source` to the real client, with an empty cache and no waiting between retries."""
+    with Hub() as server:
+        server.files = contents(source) | {"README.md": b"---\nlicense: mit\n---\n"}
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("HF_TOKEN", "hf_" + "x" * 34)
+        monkeypatch.setattr(time, "sleep", lambda _: None)
+        yield server
+        server.shutdown()

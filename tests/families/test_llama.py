@@ -1,0 +1,104 @@
+"""Llama and Qwen3, in both directions."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import convert
+from convert.families.llama.config import Llama
+from tests.support import models
+from tests.support.models import LLAMA3_ROPE, assert_same_logits, book_model, edit_json, hf_model, load_hf, save
+
+SCALED = {"rope_parameters": LLAMA3_ROPE | {"rope_theta": 500.0}}
+KINDS = [
+    ("llama", {}),
+    ("llama", {"tie_word_embeddings": True, "num_key_value_heads": 4}),
+    ("llama", SCALED),
+    ("qwen3", {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}),
+    ("qwen3", {"tie_word_embeddings": True, "num_key_value_heads": 1}),
+]
+
+
+@pytest.mark.parametrize("older_spelling", [False, True])
+@pytest.mark.parametrize(("family", "changes"), KINDS, ids=str)
+def test_there_and_back(family, changes, older_spelling, tmp_path):
+    model = hf_model(family, **changes)
+    source = save(model, tmp_path / "source")
+    (source / "chat_template.jinja").write_text("{{ messages }}")
+    if older_spelling:
+        rope = models.read_json(source / "config.json")["rope_parameters"]
+        theta, scaling = rope.pop("rope_theta"), rope if rope["rope_type"] != "default" else None
+        edit_json(source / "config.json", drop=["rope_parameters"], rope_theta=theta, rope_scaling=scaling)
+
+    native = convert.run(source=source)
+    assert_same_logits(book_model(native.folder, family), model, 300)
+    assert_same_logits(convert.load(native.folder)[0], model, 300)
+    back = convert.run(source=native.folder, target="hf")
+    assert_same_logits(load_hf(back.folder), model, 300)
+    torch.testing.assert_close(*(load_file(f / "model.safetensors") for f in (back.folder, source)), atol=0, rtol=0)
+    assert (back.folder / "chat_template.jinja").read_text() == "{{ messages }}"
+    assert back.sample == native.sample
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_the_books_kv_cache_classes(family, tmp_path):
+    model = hf_model(family)
+    folder = convert.run(source=save(model, tmp_path / "source"), target="native-kv").folder
+    assert_same_logits(book_model(folder, family, kv_cache=True), model)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_a_state_dict_of_the_books_class_needs_its_config(family, tmp_path, refused):
+    folder = convert.run(source=save(hf_model(family), tmp_path / "source")).folder
+    tuned = models.randomised(book_model(folder, family), seed=3)
+    torch.save(tuned.state_dict(), "tuned.pth")
+    assert "config.json" in refused("source=tuned.pth", "target=hf")
+    (folder / "config.json").rename("config.json")
+    assert_same_logits(load_hf(convert.run(source="tuned.pth", target="hf").folder), tuned, 300)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_a_broken_table_is_caught(family, dtype, tmp_path, edit_table, refused):
+    def swap_gate_and_up(rules):
+        gate, up = (rules[f"layers.{{layer}}.mlp.{name}_proj.weight"] for name in ("gate", "up"))
+        gate["native"], up["native"] = up["native"], gate["native"]
+
+    edit_table(swap_gate_and_up, "llama")
+    assert "at layer 0" in refused(f"source={save(hf_model(family), tmp_path / 'source')}", f"dtype={dtype}")
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "fault"),
+    [("llama", {}, {"rope_base": 10001.0}), ("qwen3", {}, {"rope_base": 1e6}), ("llama", SCALED, {"rope_freq": None})],
+)
+def test_a_wrong_rope_translation_is_caught(family, changes, fault, tmp_path, monkeypatch, refused):
+    translate = Llama.from_hf
+    monkeypatch.setattr(Llama, "from_hf", lambda self, hf: translate(self, hf) | fault)
+    assert "Verification failed" in refused(f"source={save(hf_model(family, **changes), tmp_path / 'source')}")
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "words"),
+    [
+        ("llama", {"attention_bias": True}, "biases"),
+        ("llama", {"mlp_bias": True}, "biases"),
+        ("llama", {"rms_norm_eps": 1e-6}, "approximate=true"),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, "RoPE type linear"),
+        ("llama", {"head_dim": 16}, "head_dim=16"),
+        ("llama", {"model_type": "mistral"}, "another architecture"),
+        ("qwen3", {"rope_parameters": LLAMA3_ROPE}, "RoPE type llama3"),
+        ("qwen3", {"use_sliding_window": True}, "sliding window"),
+        ("qwen3", {"model_type": "qwen3_moe"}, "mixture of experts"),
+    ],
+    ids=str,
+)
+def test_what_the_books_classes_cannot_express(family, changes, words, tmp_path, refused):
+    source = save(hf_model(family), tmp_path / "source")
+    edit_json(source / "config.json", **changes)
+    assert words in refused(f"source={source}")
+
+
+def test_another_epsilon_can_be_approximated(tmp_path):
+    result = convert.run(source=save(hf_model("llama", rms_norm_eps=1e-3), tmp_path / "source"), approximate=True)
+    assert result.verification["approximation"]["logit_error"] > 100 * result.verification["logit_error"]

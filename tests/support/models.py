@@ -1,0 +1,131 @@
+"""Tiny checkpoints from transformers, and the book's own classes to judge their conversions."""
+
+import importlib
+import json
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+VOCABULARY = 257  # Every byte, and the end-of-text token.
+END = "<|endoftext|>"
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+TWINS = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 320,
+}
+SIZES = {
+    "gpt2": {"n_embd": 24, "n_layer": 3, "n_head": 2, "n_positions": 48},
+    "llama": TWINS | {"rms_norm_eps": 1e-5},
+    "qwen3": TWINS | {"head_dim": 16},
+}
+BOOK = {"gpt2": ("ch04", "GPTModel"), "llama": ("llama3", "Llama3Model"), "qwen3": ("qwen3", "Qwen3Model")}
+
+
+def randomised(model, seed=0):
+    """Fresh biases are zeros and fresh norms ones, which hides faults."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            is_gain = parameter.ndim == 1 and not name.endswith(("bias", "shift"))
+            parameter.copy_(0.2 * torch.randn(parameter.shape, generator=generator) + is_gain)
+    return model.eval()
+
+
+def hf_model(family="gpt2", seed=0, **changes):
+    tokens = {"vocab_size": VOCABULARY, "bos_token_id": 256, "eos_token_id": 256}
+    config = transformers.AutoConfig.for_model(family, **SIZES[family] | tokens | changes)
+    return randomised(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"), seed)
+
+
+def byte_tokenizer():
+    vocabulary = {letter: index for index, letter in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    tokenizer = Tokenizer(models.BPE(vocabulary | {END: 256}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([END])
+    return tokenizer
+
+
+def save(model, folder, tokenizer=True, **options):
+    model.save_pretrained(folder, **options)
+    if tokenizer:
+        byte_tokenizer().save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def read_json(path):
+    return json.loads(path.read_bytes())
+
+
+def edit_json(path, drop=(), **changes):
+    path.write_text(json.dumps({k: v for k, v in read_json(path).items() if k not in drop} | changes))
+
+
+def edit_tensors(folder, edit):
+    """`edit` changes the dict in place, or returns another."""
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    edited = edit(tensors)
+    tensors = edited if isinstance(edited, dict) else tensors
+    save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, folder / "model.safetensors")
+
+
+def as_bin(folder, state, **options):
+    (folder / "model.safetensors").unlink()
+    torch.save(state, folder / "pytorch_model.bin", **options)
+
+
+def state_dict(folder):
+    if (folder / "model.pth").exists():
+        return torch.load(folder / "model.pth", weights_only=True)
+    return load_file(folder / "model.safetensors")
+
+
+def book_model(folder, family="gpt2", kv_cache=False):
+    """The artifact, loaded strictly into the book's class, in float32."""
+    module, name = BOOK[family]
+    module = importlib.import_module(
+        f"llms_from_scratch.{'kv_cache.' + module.replace('ch04', 'gpt2') if kv_cache else module}"
+    )
+    config = read_json(folder / "config.json")
+    model = getattr(module, name)(config | {"dtype": torch.float32})
+    model.load_state_dict(state_dict(folder), strict=True)
+    return model.eval()
+
+
+def load_hf(folder, **options):
+    model, info = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, attn_implementation="eager", dtype=torch.float32, output_loading_info=True, **options
+    )
+    assert not any(info.values()), info
+    return model
+
+
+def token_ids(count, vocabulary=VOCABULARY):
+    return torch.randint(vocabulary, (1, count), generator=torch.Generator().manual_seed(1))
+
+
+@torch.no_grad()
+def logits(model, ids):
+    output = model(ids)
+    return getattr(output, "logits", output)
+
+
+def assert_same_logits(found, expected, count=40, vocabulary=VOCABULARY, tolerance=1e-4):
+    ids = token_ids(count, vocabulary)
+    torch.testing.assert_close(logits(found, ids), logits(expected, ids), atol=tolerance, rtol=0)
+
+
+def greedy(model, ids, count):
+    return model.generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)[0].tolist()
