@@ -1,0 +1,97 @@
+"""The jobs that we are compared with: python baselines.py NAME SOURCE OUT. Runs in the peers' environment."""
+
+import sys
+from pathlib import Path
+
+PROMPT, NEW_TOKENS = "Every effort moves", 30
+
+
+def notebook(source, out):
+    """transformers loads; the book's model is built, given copies of the weights, run without a cache, and saved."""
+    import tiktoken
+    import torch
+    from llms_from_scratch.ch04 import GPTModel, generate_text_simple
+    from tiktoken.load import data_gym_to_mergeable_bpe_ranks
+    from tiktoken_ext.openai_public import r50k_pat_str
+    from transformers import GPT2Model
+
+    theirs = GPT2Model.from_pretrained(source).eval()
+    sizes = {"emb_dim": theirs.config.n_embd, "n_layers": theirs.config.n_layer, "n_heads": theirs.config.n_head}
+    ours = GPTModel(sizes | {"vocab_size": 50257, "context_length": 1024, "drop_rate": 0.0, "qkv_bias": True})
+
+    def fill(layer, *tensors):
+        for (name, _), tensor in zip(list(layer.named_parameters()), tensors, strict=True):
+            setattr(layer, name, torch.nn.Parameter(tensor.detach().clone()))
+
+    fill(ours.tok_emb, theirs.wte.weight)
+    fill(ours.pos_emb, theirs.wpe.weight)
+    fill(ours.out_head, theirs.wte.weight)
+    fill(ours.final_norm, *theirs.ln_f.parameters())
+    for block, old in zip(ours.trf_blocks, theirs.h, strict=True):
+        fused, att, mlp = old.attn.c_attn, block.att, block.ff.layers
+        parts = zip(fused.weight.T.chunk(3), fused.bias.chunk(3), strict=True)
+        for layer, part in zip((att.W_query, att.W_key, att.W_value), parts, strict=True):
+            fill(layer, *part)
+        for layer, conv in ((att.out_proj, old.attn.c_proj), (mlp[0], old.mlp.c_fc), (mlp[2], old.mlp.c_proj)):
+            fill(layer, conv.weight.T, conv.bias)
+        fill(block.norm1, *old.ln_1.parameters())
+        fill(block.norm2, *old.ln_2.parameters())
+
+    ranks = data_gym_to_mergeable_bpe_ranks(f"{source}/merges.txt", f"{source}/vocab.json")
+    encoding = tiktoken.Encoding("gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={})
+    ids = generate_text_simple(ours, torch.tensor([encoding.encode(PROMPT)]), NEW_TOKENS, 1024)
+    print(encoding.decode(ids[0].tolist()))
+    Path(out).mkdir()
+    torch.save(ours.state_dict(), Path(out, "model.pth"))
+
+
+def load_save(source, out):
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(source)
+    model.save_pretrained(out)
+    return model
+
+
+def load_save_generate(source, out):
+    from transformers import AutoTokenizer
+
+    model, tokenizer = load_save(source, out), AutoTokenizer.from_pretrained(source)
+    ids = model.generate(**tokenizer(PROMPT, return_tensors="pt"), max_new_tokens=NEW_TOKENS, do_sample=False)
+    print(tokenizer.decode(ids[0]))
+
+
+def plain_copy(source, out):
+    """The least that emit could do: copy the file, hash both ends on threads of their own, and sync."""
+    import hashlib
+    import os
+    import time
+    from concurrent.futures import ThreadPoolExecutor
+
+    def hash_source():
+        with open(f"{source}/model.safetensors", "rb", buffering=0) as file:
+            digest, buffer = hashlib.sha256(), memoryview(bytearray(2**22))
+            while count := file.readinto(buffer):
+                digest.update(buffer[:count])
+
+    Path(out).mkdir()
+    started, digest, buffers = time.perf_counter(), hashlib.sha256(), [memoryview(bytearray(2**22)) for _ in "ab"]
+    with (
+        ThreadPoolExecutor(2) as pool,
+        open(f"{source}/model.safetensors", "rb") as old,
+        open(f"{out}/copy", "wb") as new,
+    ):
+        pool.submit(hash_source)
+        hashing = pool.submit(int)
+        while count := old.readinto(buffers[0]):
+            hashing.result()
+            hashing = pool.submit(digest.update, buffers[0][:count])
+            new.write(buffers[0][:count])
+            buffers.reverse()
+        new.flush()
+        os.fsync(new.fileno())
+    print(f"Seconds copy {time.perf_counter() - started}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
