@@ -7,19 +7,20 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, has_torch_function
 
 BLOCK_VALUES = 2**20
+HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 class Streamed(TorchFunctionMode):
-    """Inside, each weight is rounded to `rounded_to`, then used as `dtype` on `device`.
+    """Inside, each weight is rounded to `rounded_to`, then used as float32 on `device`.
 
     So models and reference passes stay plain torch code, and no weight is ever copied whole.
     """
 
-    def __init__(self, device: torch.device, dtype: torch.dtype, rounded_to: torch.dtype) -> None:
-        self.device, self.dtype, self.rounded_to = device, dtype, rounded_to
+    def __init__(self, device: torch.device, rounded_to: torch.dtype) -> None:
+        self.device, self.rounded_to = device, rounded_to
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Any = None
@@ -34,20 +35,20 @@ class Streamed(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def _is_ready(self, weight: Tensor) -> bool:
-        same_dtype = weight.dtype == self.dtype == self.rounded_to
+        same_dtype = weight.dtype == torch.float32 == self.rounded_to
         return same_dtype and weight.device == self.device and _is_aligned(weight)
 
     def _fetch(self, weight: Tensor) -> Tensor:
         if self._is_ready(weight):
             return weight
-        return (weight if _is_aligned(weight) else weight.clone()).to(self.device, self.rounded_to).to(self.dtype)
+        return (weight if _is_aligned(weight) else weight.clone()).to(self.device, self.rounded_to).float()
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if self._is_ready(weight):
-            y = _product(x, weight)
+            y = linear(x, weight)
         else:
             blocks = weight.split(max(1, BLOCK_VALUES // weight.shape[1]))
-            y = torch.cat([_product(x, self._fetch(block)) for block in blocks], dim=-1)
+            y = torch.cat([linear(x, self._fetch(block)) for block in blocks], dim=-1)
         return y if bias is None else y.add_(self._fetch(bias))
 
 
@@ -56,12 +57,20 @@ def _is_aligned(weight: Tensor) -> bool:
     return weight.data_ptr() % 16 == 0
 
 
-def _product(x: Tensor, weight: Tensor) -> Tensor:
-    dense = weight.is_contiguous() or weight.T.is_contiguous()
-    if x.is_cpu and x.dtype == torch.float32 and dense and torch.backends.mkldnn.is_available():
-        # With few rows, oneDNN streams weights up to ten times faster than the BLAS behind F.linear.
-        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
-    return F.linear(x, weight)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """F.linear. For float32 inference on a CPU it uses oneDNN, which streams weights far faster than the BLAS."""
+    if (
+        HAS_ONEDNN
+        and torch.is_inference_mode_enabled()
+        and not has_torch_function((x, weight))
+        and not torch.is_autocast_enabled("cpu")
+        and x.is_cpu
+        and x.dtype == torch.float32
+        and (weight.is_contiguous() or weight.T.is_contiguous())
+    ):
+        y = torch.ops.mkldnn._linear_pointwise.default(x, weight, None, "none", [], "")
+        return y if bias is None else y.add_(bias)
+    return F.linear(x, weight, bias)
 
 
 @contextmanager
@@ -74,7 +83,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
             backend.fp32_precision = "ieee"
         with (
             torch.inference_mode(),
-            torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False),
+            torch.autocast(device.type, enabled=False),
         ):
             yield
     finally:

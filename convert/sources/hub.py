@@ -100,6 +100,8 @@ class HubRepo(Repo):
             from convert.sources import hub_client
 
             hub_client.download(self.repo_id, self.commit, str(self.subfolder / name), advance)
+            for abandoned in self.cache.glob(f"blobs/{expected}.*.incomplete"):  # By runs that were killed.
+                abandoned.unlink(missing_ok=True)
         if len(expected) == GIT_SHA1_LENGTH:  # The Hub has only git's hash for a small file.
             content = path.read_bytes()
             self._require(name, "git hash", hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest())

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import torch
 from torch import Tensor
 
-from convert.arithmetic import Streamed, full_precision
+from convert.arithmetic import full_precision
 from convert.config.settings import Sampling
 from convert.errors import ConvertError
 from convert.families.decoder import Decoder
@@ -52,7 +52,7 @@ def generate(
     generator = torch.Generator().manual_seed(sampling.seed)
     cache = model.new_cache(min(context, len(prompt) + sampling.max_new_tokens))
     ids = list(prompt)
-    with full_precision(weight.device), Streamed(weight.device, weight.dtype, weight.dtype):
+    with full_precision(weight.device):
         for _ in range(sampling.max_new_tokens):
             if len(ids) > context:
                 cache = []  # The window slides, so every position changes and nothing cached holds.

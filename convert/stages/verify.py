@@ -33,7 +33,7 @@ def verify(plan: Plan, folder: Path, target: str, device: torch.device) -> Json:
     as_converted = as_saved | blueprint.approximated
 
     def run(tensors: Tensors, config: Json, hf: bool, rounded_to: torch.dtype) -> list[Tensor]:
-        with full_precision(device), Streamed(device, torch.float32, rounded_to):
+        with full_precision(device), Streamed(device, rounded_to):
             return [state.cpu() for state in trace(family, tensors, config, hf, ids, positions)]
 
     source = blueprint.tensors if is_hf else family.restated(blueprint.tensors)

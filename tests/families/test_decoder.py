@@ -72,7 +72,7 @@ def test_no_tensor_strays_onto_the_cpu(source, model, family):
     kind = convert.families.FAMILIES[family]
     hf_tensors = {name.removeprefix(f"{model.base_model_prefix}."): t for name, t in model.state_dict().items()}
     hf_config = kind.complete(model.config.to_dict(), {}, None)
-    with full_precision(torch.device("cpu")), Streamed(meta, torch.float32, torch.bfloat16):
+    with full_precision(torch.device("cpu")), Streamed(meta, torch.bfloat16):
         states = trace(kind, loaded.state_dict(), loaded.config, False, *probe(loaded.config))
         states += trace(kind, hf_tensors, hf_config, True, *probe(loaded.config))
     cache = loaded.to(meta).new_cache(8)

@@ -90,6 +90,14 @@ def test_a_cache_that_rotted_is_named_as_the_cause(hub, refused, tmp_path):
     assert "is corrupt" in refused(SOURCE, "force=true")
 
 
+def test_a_killed_download_is_cleared(hub):
+    blob = locate(REPO).cache / "blobs" / hashlib.sha256(hub.files["model.safetensors"]).hexdigest()
+    blob.parent.mkdir(parents=True)
+    blob.with_suffix(".0a1b2c3d.incomplete").write_bytes(b"half")
+    convert.run(source=REPO)
+    assert list(blob.parent.glob(f"{blob.name}*")) == [blob]
+
+
 def test_no_such_repo_or_revision(hub, refused):
     assert "No such repo" in refused("source=someone/else")
     assert "no such revision" in refused(SOURCE, "revision=v9")
