@@ -29,10 +29,10 @@ def read_tensors(source: Source) -> dict[str, Tensor] | None:
 
 
 def bare_names(tensors: dict[str, Tensor], body: str) -> dict[str, Tensor]:
-    """Without wrappers' prefixes, and without the one that Hugging Face gives a model's body."""
+    """Without the prefixes of wrappers and trainers, and without the one that Hugging Face gives a model's body."""
     originals: dict[str, str] = {}
     for name in tensors:
-        bare = WRAPPERS.sub("", name).removeprefix(body)
+        bare = WRAPPERS.sub("", name).removeprefix("model.").removeprefix(body)
         if originals.setdefault(bare, name) != name:
             raise ConvertError(f"{originals[bare]} and {name} both stand for {bare}. Remove the stale one.")
     return {bare: tensors[name] for bare, name in originals.items()}

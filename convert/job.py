@@ -31,9 +31,9 @@ class Job:
         self.source = Source(repo or locate(settings.source or preset.repo, settings.revision))
         self.named_tokenizer = _tokenizer_repo(settings.tokenizer) if settings.tokenizer else None
 
-    def tokenizer(self, stock: str | None) -> Repo:
+    def tokenizer(self, own: Repo, stock: str | None) -> Repo:
         """The one named, else the source's own, else the preset that the book uses for a bare state dict."""
-        repo = self.named_tokenizer or self.source.repo
+        repo = self.named_tokenizer or own
         if self.named_tokenizer and not has_vocabulary(repo):
             raise ConvertError(f"tokenizer={repo} holds no tokenizer.json, nor vocab.json with merges.txt.")
         # An artifact of ours without one came from a source whose vocabulary nobody knows.

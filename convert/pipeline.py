@@ -62,9 +62,10 @@ def fetch_and_plan(job: Job) -> Plan:
 def build(job: Job, plan: Plan, destination: Destination) -> Manifest:
     """emit, verify, sample, publish."""
     settings, stage, blueprint = job.settings, job.progress.stage, plan.blueprint
-    tokenizer = job.tokenizer(None if blueprint.hf_config else blueprint.family.stock_tokenizer(blueprint.config))
+    own = job.source.repo.only(job.source.weights) if blueprint.among_strangers else job.source.repo
+    tokenizer = job.tokenizer(own, None if blueprint.hf_config else blueprint.family.stock_tokenizer(blueprint.config))
     output = Output(plan.tensors, settings)
-    small_files = output.index | companions(plan, job.source.repo, tokenizer, settings)
+    small_files = output.index | companions(plan, own, tokenizer, settings)
     names = [*output.shards, *small_files, MANIFEST]
     destination.guard(names, settings.force, job.digests)
     require_space([(destination.path, output.size + sum(map(len, small_files.values())))])
@@ -78,7 +79,7 @@ def build(job: Job, plan: Plan, destination: Destination) -> Manifest:
 
     with stage("checksums"):
         source = _provenance(job, job.source.repo, job.source.files()) | {"dtype": dtype_name(plan.exact_dtype)}
-        borrowed = None if tokenizer is job.source.repo else _provenance(job, tokenizer, tokenizer_files(tokenizer))
+        borrowed = None if tokenizer is own else _provenance(job, tokenizer, tokenizer_files(tokenizer))
 
     verification = None
     if settings.verify or blueprint.approximated:
@@ -107,7 +108,7 @@ def take_sample(job: Job, folder: Path, files: list[str]) -> Json | None:
     if not sampling.max_new_tokens:
         return None
     with job.progress.stage("sample", sampling.max_new_tokens) as advance:
-        return sample(LocalRepo(folder, only=files), sampling, choose_device(job.settings.device), advance)
+        return sample(LocalRepo(folder).only(files), sampling, choose_device(job.settings.device), advance)
 
 
 def _provenance(job: Job, repo: Repo, names: list[str]) -> Json:

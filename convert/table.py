@@ -41,7 +41,7 @@ def in_layer(pattern: str, layer: int) -> str:
 
 
 def as_pattern(name: str) -> str:
-    return re.sub(r"(?<=\.)\d+(?=\.)", "{layer}", name, count=1)
+    return re.sub(r"(?<=\.)\d+(?=\.)", "{layer}", name)
 
 
 def load_table(family: str) -> Table:

@@ -20,6 +20,7 @@ GPT2_FILES = {
     "tokenizer.json": "8414cab924d8b9b33013f0d221c5862f365ee9be39c5c2bfae8a5a9e970478a6",
 }
 ROLES = ("bos", "eos")
+TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 class NoTokenizer(Exception):
@@ -56,9 +57,13 @@ def _has_gpt2_files(repo: Repo) -> bool:
     return "vocab.json" in present and all(hashes)
 
 
-def _added_tokens(repo: Repo, config: Json) -> dict[str, int]:
-    described = {token["content"]: int(id_) for id_, token in config.get("added_tokens_decoder", {}).items()}
-    return repo.json("added_tokens.json") | described
+def _added_tokens(repo: Repo, config: Json) -> dict[str, Json]:
+    """By their text, in the order in which transformers adds them. Those named only by a role have no id yet."""
+    listed = [{"content": text, "id": id_} for text, id_ in repo.json("added_tokens.json").items()]
+    listed += [token | {"id": int(id_)} for id_, token in config.get("added_tokens_decoder", {}).items()]
+    added = {token["content"]: token for token in sorted(listed, key=lambda token: token["id"])}
+    named = (_text(config.get(f"{role}_token")) for role in (*ROLES, "unk", "sep", "pad", "cls", "mask"))
+    return added | {text: {"content": text, "special": True} for text in named if text and text not in added}
 
 
 def _with_tiktoken(repo: Repo) -> Tokenizer:
@@ -78,21 +83,25 @@ def _with_tiktoken(repo: Repo) -> Tokenizer:
     )
 
 
-def _with_tokenizers(repo: Repo, config: Json, added: dict[str, int]) -> Tokenizer:
-    if "tokenizer.json" in repo.sizes:
+def _with_tokenizers(repo: Repo, config: Json, added: dict[str, Json]) -> Tokenizer:
+    is_complete = "tokenizer.json" in repo.sizes
+    if is_complete:
         inner = tokenizers.Tokenizer.from_str(repo.fetch("tokenizer.json").read_text("utf-8-sig"))
         inner.no_padding()
         inner.no_truncation()
     else:
-        inner = _byte_level_bpe(repo, bool(config.get("add_prefix_space")))
-    for token in sorted(added, key=added.__getitem__):
-        if inner.token_to_id(token) is None:
-            inner.add_tokens([token])
-        if inner.token_to_id(token) != added[token]:
-            raise ValueError(f"they disagree on the id of {token}")
+        inner = _byte_level_bpe(repo)
+    if isinstance(inner.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel) and "add_prefix_space" in config:
+        inner.pre_tokenizer.add_prefix_space = bool(config["add_prefix_space"])
+    known = {token.content for token in inner.get_added_tokens_decoder().values()}
+    for text, token in added.items():
+        if text not in known:
+            inner.add_tokens([tokenizers.AddedToken(text, **{k: token[k] for k in TOKEN_FLAGS if k in token})])
+        if "id" in token and inner.token_to_id(text) != token["id"]:
+            raise ValueError(f"they disagree on the id of {text}")
     own = {role: [inner.token_to_id(_text(config.get(f"{role}_token", ENDOFTEXT)))] for role in ROLES}
     start, stop = ([id_ for id_ in own[role] + _configured(repo, role) if id_ is not None] for role in ROLES)
-    prefix = start[:1] if config.get("add_bos_token") and not inner.encode("").ids else []
+    prefix = start[:1] if config.get("add_bos_token") and not is_complete else []
     return Tokenizer(
         encode=lambda text: prefix + inner.encode(text).ids,
         decode=lambda ids: inner.decode(list(ids), skip_special_tokens=False),
@@ -102,10 +111,10 @@ def _with_tokenizers(repo: Repo, config: Json, added: dict[str, int]) -> Tokeniz
     )
 
 
-def _byte_level_bpe(repo: Repo, add_prefix_space: bool) -> tokenizers.Tokenizer:
+def _byte_level_bpe(repo: Repo) -> tokenizers.Tokenizer:
     files = (str(repo.fetch(name)) for name in ("vocab.json", "merges.txt"))
     inner = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(*files))
-    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=add_prefix_space)
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     inner.decoder = tokenizers.decoders.ByteLevel()
     if inner.token_to_id(ENDOFTEXT) is not None:
         inner.add_special_tokens([ENDOFTEXT])

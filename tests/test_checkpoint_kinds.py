@@ -128,7 +128,9 @@ def test_mixed_dtypes_lose_nothing(source, model):
     assert_converts(source, model)
 
 
-@pytest.mark.parametrize("prefix", ["", "module.transformer.", "_orig_mod.module.", "module._orig_mod.transformer."])
+@pytest.mark.parametrize(
+    "prefix", ["", "module.transformer.", "_orig_mod.module.", "module._orig_mod.transformer.", "model.transformer."]
+)
 def test_prefixes(source, model, prefix):
     edit_tensors(source, lambda old: {prefix + name.removeprefix("transformer."): t for name, t in old.items()})
     assert_converts(source, model)

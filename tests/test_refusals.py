@@ -18,6 +18,7 @@ FC = "transformer.h.1.mlp.c_fc.weight"
     [
         ({"activation_function": "relu"}, 'activation_function="relu"'),
         ({"n_inner": 97}, "wider than 4x"),
+        ({"is_causal": False}, "only causal attention"),
         ({"add_cross_attention": True}, "cross-attention"),
         ({"auto_map": {"AutoModel": "code.Model"}}, "custom code"),
         ({"quantization_config": {"bits": 4}}, "quantised"),

@@ -96,3 +96,12 @@ def test_lora_is_refused_by_name(refused):
     replace_linear_with_lora(model, rank=2, alpha=2)
     torch.save(model.state_dict(), "model.pth")
     assert "unmerged LoRA" in refused("source=model.pth", "n_heads=4", "target=hf")
+
+
+def test_another_models_files_in_the_same_folder_are_not_taken(source):
+    (source / "README.md").write_text("---\nlicense: mit\n---\n")
+    torch.save(trained().state_dict(), source / "mine.pth")
+    result = convert.run(source=source / "mine.pth", n_heads=4, target="hf")
+    assert result.sample is None
+    assert read_json(result.folder / "generation_config.json") == {}
+    assert "license" not in (result.folder / "README.md").read_text()

@@ -22,3 +22,4 @@ rules:
 
 ignore:
   - "layers.{layer}.self_attn.rotary_emb.inv_freq"
+  - "trf_blocks.{layer}.att.mask"

@@ -1,5 +1,6 @@
 """What the pipeline asks of a model family."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
@@ -11,6 +12,11 @@ from convert.jsonfile import Json
 from convert.lazy import Shape
 
 Tensors = Mapping[str, Tensor]
+
+
+def layer_count(tensors: Tensors) -> int:
+    found = (re.match(r"\w+\.(\d{1,9})\.", name) for name in tensors)
+    return 1 + max((int(layer[1]) for layer in found if layer), default=0)
 
 
 class Family(ABC):
@@ -30,7 +36,7 @@ class Family(ABC):
 
     @abstractmethod
     def from_book(self, tensors: Tensors, saved: Json, n_heads: int | None) -> Json:
-        """The book's config for a state dict of its class, and for the config.json beside it, if any."""
+        """The book's config for a state dict of its class, and for its own config.json, if it has one."""
 
     @abstractmethod
     def nearest(self, hf: Json) -> Json:

@@ -51,5 +51,5 @@ def setting(config: Json, key: str) -> str:
 def inexpressible(config: Json, key: str, feature: str, book_class: str) -> ConvertError:
     return ConvertError(
         f"{setting(config, key)} asks for {feature}, which the book's {book_class} cannot express.\n"
-        "No conversion would compute the same model; run this one with transformers."
+        "Run this model with transformers instead."
     )

@@ -1,7 +1,7 @@
 """A folder, or a weights file with its neighbours."""
 
 import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -11,10 +11,10 @@ from convert.sources.repo import Repo
 
 
 class LocalRepo(Repo):
-    def __init__(self, path: Path, only: Collection[str] | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         # A file's own link is kept: in the Hub's cache, its neighbours are beside the link.
         self.path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-        self.name, self.address, self._only = self.path.name, str(self.path), only
+        self.name, self.address = self.path.name, str(self.path)
         self.chosen = None if path.is_dir() or path.suffix == ".json" else path.name
 
     def __str__(self) -> str:
@@ -26,8 +26,7 @@ class LocalRepo(Repo):
 
     @cached_property
     def sizes(self) -> dict[str, int]:
-        files = (path for path in self.folder.iterdir() if self._only is None or path.name in self._only)
-        return {path.name: path.stat().st_size for path in sorted(files) if path.is_file()}
+        return {path.name: path.stat().st_size for path in sorted(self.folder.iterdir()) if path.is_file()}
 
     def reads_from(self, folder: Path) -> bool:
         files = [self.chosen] if self.chosen else self.sizes

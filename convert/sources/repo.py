@@ -1,5 +1,6 @@
 """A set of files, on the disk or on the Hub."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from functools import cached_property
@@ -33,6 +34,11 @@ class Repo(ABC):
 
     def check(self, names: Collection[str], digests: Digests) -> None:  # noqa: B027
         """Hold fetched files against their publisher's hashes, where there are any."""
+
+    def only(self, names: Collection[str]) -> "Repo":
+        part = copy.copy(self)
+        part.sizes = {name: size for name, size in self.sizes.items() if name in names}
+        return part
 
     def reads_from(self, folder: Path) -> bool:
         return self.folder.is_relative_to(folder.resolve())

@@ -8,7 +8,7 @@ from torch import Tensor
 from convert.checkpoint import bare_names
 from convert.errors import ConvertError
 from convert.families import FAMILIES
-from convert.families.family import Family
+from convert.families.family import Family, layer_count
 from convert.jsonfile import Json
 from convert.table import Table, as_pattern, load_table
 
@@ -34,6 +34,7 @@ class Blueprint:
     config: Json  # The book's.
     hf_config: Json | None  # The source's own, if it has Hugging Face's layout.
     approximated: Json = field(default_factory=dict)
+    among_strangers: bool = False  # The config.json beside the weights, and so all else there, is another model's.
 
 
 def recognise(saved: Json, tensors: dict[str, Tensor], n_heads: int | None, approximate: bool) -> Blueprint:
@@ -41,12 +42,16 @@ def recognise(saved: Json, tensors: dict[str, Tensor], n_heads: int | None, appr
     for key, reason in REFUSED_SETTINGS.items():
         if saved.get(key):
             raise ConvertError(f"The config has {key}: {reason}")
+    if saved.get("is_causal") is False:
+        raise ConvertError("The config has is_causal=false, and the book's classes have only causal attention.")
     family, table, is_hf = _best_match(saved, tensors)
     tensors = bare_names(tensors, table.body)
     if not is_hf:
         _refuse_tensors(tensors)
         _refuse_narrow_head(tensors, table)
-        blueprint = Blueprint(family, table, tensors, family.from_book(tensors, saved, n_heads), None)
+        own = saved if _describes(saved, tensors, table) else {}
+        config = family.from_book(tensors, own, n_heads)
+        blueprint = Blueprint(family, table, tensors, config, None, among_strangers=own != saved)
     else:
         hf = family.complete(saved, tensors, n_heads)
         blueprint = Blueprint(family, table, tensors, family.from_hf(hf), hf, family.nearest(hf))
@@ -72,7 +77,8 @@ def _best_match(saved: Json, tensors: dict[str, Tensor]) -> tuple[Family, Table,
     for name, table in tables.items():
         patterns = {as_pattern(tensor) for tensor in bare_names(tensors, table.body)}
         scores[name, True] = len(patterns & {as_pattern(rule.source) for rule in table.rules})
-        scores[name, False] = len(patterns & {as_pattern(native) for rule in table.rules for native in rule.native})
+        spellings = [*(native for rule in table.rules for native in rule.native), *(v.source for v in table.variants)]
+        scores[name, False] = len(patterns & set(map(as_pattern, spellings)))
     name, is_hf = max(scores, key=scores.__getitem__)
     if is_hf and "model_type" in saved:
         name = str(saved["model_type"])
@@ -86,6 +92,11 @@ def _best_match(saved: Json, tensors: dict[str, Tensor]) -> tuple[Family, Table,
             f"These convert: {', '.join(FAMILIES)}."
         )
     return FAMILIES[name], tables[name], is_hf
+
+
+def _describes(saved: Json, tensors: dict[str, Tensor], table: Table) -> bool:
+    widths = [tensors[name].shape[-1:] for name in (table.embedding, table.head) if name in tensors]
+    return (saved.get("emb_dim"),) in widths and saved.get("n_layers") == layer_count(tensors)
 
 
 def _refuse_tensors(tensors: dict[str, Tensor]) -> None:

@@ -102,3 +102,15 @@ def test_what_the_books_classes_cannot_express(family, changes, words, tmp_path,
 def test_another_epsilon_can_be_approximated(tmp_path):
     result = convert.run(source=save(hf_model("llama", rms_norm_eps=1e-3), tmp_path / "source"), approximate=True)
     assert result.verification["approximation"]["logit_error"] > 100 * result.verification["logit_error"]
+
+
+def test_the_trained_context_at_the_top_of_the_config_wins(tmp_path):
+    source = save(hf_model("llama", **SCALED), tmp_path / "source")
+    edit_json(source / "config.json", original_max_position_embeddings=16)
+    assert_same_logits(book_model(convert.run(source=source).folder, "llama"), load_hf(source), 300)
+
+
+def test_qwen3_without_its_norms_is_refused_by_name(tmp_path, refused):
+    folder = convert.run(source=save(hf_model("qwen3"), tmp_path / "source")).folder
+    edit_json(folder / "config.json", qk_norm=False)
+    assert "qk_norm=false" in refused(f"source={folder}", "target=hf")

@@ -97,3 +97,22 @@ def test_an_unknown_vocabulary_of_gpt2s_size_never_gets_gpt2s_tokenizer(tmp_path
 def test_a_tokenizer_too_large_for_the_model(tmp_path):
     source = save(hf_model(vocab_size=20, bos_token_id=0, eos_token_id=0), tmp_path / "source")
     assert "past the model's 20 tokens" in convert.run(source=source).no_sample_because
+
+
+@pytest.mark.parametrize("has_tokenizer_json", [True, False])
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"add_prefix_space": True},
+        {"add_bos_token": True},
+        {"pad_token": "[PAD]", "sep_token": "<sep>"},
+        {"added_tokens_decoder": {"257": {"content": "<sep>", "lstrip": True, "rstrip": True, "special": True}}},
+    ],
+    ids=str,
+)
+def test_the_tokenizer_config_counts_as_in_transformers(tmp_path, config, has_tokenizer_json):
+    source = save(hf_model(vocab_size=260), tmp_path / "source", tokenizer=has_tokenizer_json)
+    byte_tokenizer().model.save(str(source))
+    (source / "tokenizer_config.json").write_text(json.dumps(config))
+    prompt = "a <sep> b[PAD]"
+    assert convert.load(source)[1].encode(prompt) == transformers.AutoTokenizer.from_pretrained(source).encode(prompt)

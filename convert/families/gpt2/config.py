@@ -9,7 +9,7 @@ from torch import Tensor
 
 from convert.errors import ConvertError
 from convert.families import fields
-from convert.families.family import Family, Tensors
+from convert.families.family import Family, Tensors, layer_count
 from convert.families.gpt2 import reference
 from convert.families.gpt2.model import EPSILON, MLP_FACTOR, GPT2Model
 from convert.jsonfile import Json
@@ -80,10 +80,6 @@ class GPT2(Family):
         }
 
     def from_book(self, tensors: Tensors, saved: Json, n_heads: int | None) -> Json:
-        # A config.json of other sizes belongs to some other model in the same folder.
-        shape = _matrix_shape(tensors, "tok_emb.weight")
-        if (saved.get("emb_dim"), saved.get("n_layers")) != (shape[1], _layer_count(tensors)):
-            saved = {}
         sizes = _sizes(tensors, "tok_emb.weight", "pos_emb.weight", saved.get("n_heads", n_heads))
         drop_rate = saved.get("drop_rate")
         return self.from_hf(self.to_hf(sizes)) | {
@@ -141,7 +137,7 @@ def _sizes(tensors: Tensors, tokens: str, positions: str, n_heads: int | None) -
         "context_length": _matrix_shape(tensors, positions)[0],
         "emb_dim": width,
         "n_heads": n_heads,
-        "n_layers": _layer_count(tensors),
+        "n_layers": layer_count(tensors),
         "drop_rate": 0.0,
     }
 
@@ -150,8 +146,3 @@ def _matrix_shape(tensors: Tensors, name: str) -> tuple[int, ...]:
     if name not in tensors or tensors[name].ndim != 2:
         raise ConvertError(f"{name} is missing or is not a matrix. Save the model's whole state dict.")
     return tuple(tensors[name].shape)
-
-
-def _layer_count(tensors: Tensors) -> int:
-    found = (re.match(r"(?:h|trf_blocks)\.(\d{1,9})\.", name) for name in tensors)
-    return 1 + max((int(layer[1]) for layer in found if layer), default=0)

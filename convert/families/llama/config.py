@@ -22,11 +22,12 @@ SIZES = {
     "hidden_dim": ("intermediate_size", fields.MAX_WIDTH),
     "n_kv_groups": ("num_key_value_heads", fields.MAX_WIDTH),
 }
+TRAINED_CONTEXT = "original_max_position_embeddings"
 SCALING = {
     "factor": "factor",
     "low_freq_factor": "low_freq_factor",
     "high_freq_factor": "high_freq_factor",
-    "original_context_length": "original_max_position_embeddings",
+    "original_context_length": TRAINED_CONTEXT,
 }
 INEXPRESSIBLE = {
     "attention_bias": "biases",
@@ -89,7 +90,8 @@ class Llama(Family):
         kind = given.get("rope_type", given.get("type", "default")) if isinstance(given, dict) else None
         if kind not in self.rope_types:
             raise fields.inexpressible(hf, key, f"the RoPE type {kind}", self.book_class)
-        rope = hf | {"original_max_position_embeddings": hf["max_position_embeddings"]} | given
+        trained = hf.get(TRAINED_CONTEXT, given.get(TRAINED_CONTEXT, hf["max_position_embeddings"]))
+        rope = hf | given | {TRAINED_CONTEXT: trained}
         if rope.get("partial_rotary_factor") not in (None, 1):
             raise fields.inexpressible(rope, "partial_rotary_factor", "partial RoPE", self.book_class)
         return rope | {"rope_type": kind}
@@ -102,7 +104,7 @@ class Llama(Family):
         scaling = {key: fields.positive(rope, hf_key) for key, hf_key in SCALING.items()}
         if scaling["high_freq_factor"] <= scaling["low_freq_factor"]:
             raise ConvertError(f"{fields.setting(rope, 'high_freq_factor')} must exceed low_freq_factor.")
-        trained = fields.size(rope, "original_max_position_embeddings", fields.MAX_TOKENS)
+        trained = fields.size(rope, TRAINED_CONTEXT, fields.MAX_TOKENS)
         return {"rope_freq": scaling | {"original_context_length": trained}}
 
     def to_hf(self, config: Json) -> Json:
@@ -122,6 +124,8 @@ class Llama(Family):
     def from_book(self, tensors: Tensors, saved: Json, n_heads: int | None) -> Json:
         if saved.get("num_experts"):
             raise fields.inexpressible(saved, "num_experts", "a mixture of experts", f"dense {self.book_class}")
+        if saved.get("qk_norm") is False:
+            raise ConvertError("The config has qk_norm=false. Only Qwen3 with query and key norms converts.")
         try:
             return self.from_hf(self.to_hf(saved))
         except (KeyError, TypeError, ZeroDivisionError) as error:

@@ -54,7 +54,7 @@ def _frequencies(hf: Json, width: int) -> Iterator[float]:
     for index in range(0, width, 2):
         frequency = 1 / (hf | rope)["rope_theta"] ** (index / width)
         if rope.get("rope_type", rope.get("type")) == "llama3":
-            trained = rope.get("original_max_position_embeddings", hf["max_position_embeddings"])
+            trained = (rope | hf).get("original_max_position_embeddings", hf["max_position_embeddings"])
             wavelength, low, high = 2 * math.pi / frequency, rope["low_freq_factor"], rope["high_freq_factor"]
             if wavelength > trained / low:
                 frequency /= rope["factor"]
