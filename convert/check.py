@@ -1,5 +1,6 @@
 """python -m convert.check FOLDER...: do artifacts still match their manifests? Works offline."""
 
+import signal
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -36,4 +37,5 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to clean up.
     sys.exit(main(sys.argv[1:]))

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from convert.console.text import columns, say, size_text
 from convert.job import Job
 from convert.lazy import Lazy
-from convert.pipeline import plan_from_headers
+from convert.pipeline import foresee, plan_from_headers
 from convert.plan import Plan
 from convert.result import PLANNED, Result
 from convert.stages.download import download_size
-from convert.stages.emit import Output
 from convert.stages.transform import dtype_name
 
 
@@ -19,18 +18,18 @@ def dry_run(job: Job) -> Result:
     if plan is None:
         say(
             download,
-            "No config is refused, but a PyTorch file's tensors cannot be listed before its download.",
+            "The config passes. A PyTorch file's tensors cannot be listed before its download.",
         )
         return Result(PLANNED, None, seconds=job.progress.seconds())
-    output, destination = Output(plan.tensors, job.settings), job.destination(dtype_name(plan.dtype))
-    destination.guard(output.shards, job.settings.force, job.digests)
+    output, destination = foresee(job, plan)
     blueprint = plan.blueprint
     say(
         f"{blueprint.family.name}, {blueprint.config['n_layers']} layers; layer 0 stands for all of them.",
         *columns(list(_rules(plan))),
         download,
         f"Output: {size_text(output.size)}, {len(plan.tensors)} tensors in {dtype_name(plan.dtype)}",
-        "Names and shapes are valid.",
+        "Names and shapes are valid."
+        + (" The artifact is already up to date." if job.current_manifest(destination.path) else ""),
     )
     return Result(PLANNED, destination.path, output.size, seconds=job.progress.seconds())
 

@@ -19,7 +19,11 @@ from convert.sources.repo import Repo
 from convert.sources.source import Source, has_vocabulary, tokenizer_files
 from convert.table import TABLES, load_table
 
-ARTIFACTS = "artifacts"
+RECIPE_VERSION = 1  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
+
+
+def out_folder(out: str | None) -> Path:
+    return Path(os.path.expanduser(out or "artifacts"))
 
 
 class Job:
@@ -43,7 +47,7 @@ class Job:
     def destination(self, dtype: str) -> Destination:
         """In a sweep, `out` holds every job's folder."""
         settings = self.settings
-        path = Path(os.path.expanduser(settings.out or ARTIFACTS))
+        path = out_folder(settings.out)
         if self._in_sweep or not settings.out:
             path /= default_name(settings, self.source.repo, self.named_tokenizer, dtype)
         for repo in (self.source.repo, self.named_tokenizer):
@@ -68,6 +72,7 @@ class Job:
     def _choices(self, family: str, dtype: str) -> Json:
         settings = self.settings
         return {
+            "version": RECIPE_VERSION,
             "target": settings.target,
             "format": settings.format,
             "dtype": dtype,

@@ -15,7 +15,7 @@ from convert.jsonfile import Json
 from convert.plan import Plan, make_plan
 from convert.sources.local import LocalRepo
 from convert.sources.repo import Repo
-from convert.sources.source import CONFIG, tokenizer_files
+from convert.sources.source import CARD, CONFIG, GENERATION_CONFIG, tokenizer_files
 from convert.stages.download import download, download_size
 from convert.stages.emit import Output
 from convert.stages.recognise import recognise
@@ -39,6 +39,14 @@ def plan_from_headers(job: Job) -> Plan | None:
         return None if tensors is None else make_plan(blueprint, settings.target, settings.dtype)
 
 
+def foresee(job: Job, plan: Plan) -> tuple[Output, Destination]:
+    """What would be written and where, unless it would replace something of the user's."""
+    output, destination = Output(plan.tensors, job.settings), job.destination(dtype_name(plan.dtype))
+    small_files = [CONFIG, GENERATION_CONFIG, CARD, MANIFEST, *tokenizer_files(job.named_tokenizer or job.source.repo)]
+    destination.guard([*output.shards, *output.index, *small_files], job.settings.force, job.digests)
+    return output, destination
+
+
 def fetch_and_plan(job: Job) -> Plan:
     """Whatever can be refused before the download is."""
     repo, files = job.source.repo, job.source.files()
@@ -47,8 +55,7 @@ def fetch_and_plan(job: Job) -> Plan:
     if size := download_size(repo, files):
         needs = [(repo.folder, size)]
         if plan:
-            output, destination = Output(plan.tensors, job.settings), job.destination(dtype_name(plan.dtype))
-            destination.guard([*output.shards, CONFIG, MANIFEST], job.settings.force, job.digests)
+            output, destination = foresee(job, plan)
             needs.append((destination.path, output.size))
         require_space(needs)
         with job.progress.stage("download", size) as advance:

@@ -2,85 +2,49 @@
 
 import shutil
 import tempfile
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from hydra import version
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import ConfigCompositionException
 from hydra.types import RunMode
-from omegaconf import DictConfig
 
-from convert.config.compose import config_loader, explained, to_settings
+from convert.artifact.destination import clear_abandoned
+from convert.config.compose import config_loader, explained
 from convert.config.overrides import decoded
-from convert.console.text import say
-from convert.errors import describe, first_line, without_secrets
-from convert.jsonfile import Json, json_bytes, read_json
-from convert.result import FAILED, Result
-from convert.runner import run_job
+from convert.errors import first_line, without_secrets
+from convert.job import out_folder
+from convert.jsonfile import Json
+from convert.sweep_task import SweepTask
 
 
 def run_sweep(overrides: list[str]) -> list[Json]:
     version.setbase("1.3")
     hydra = Hydra("convert", config_loader())
     with explained():
-        launcher = hydra.compose_config("config", overrides, RunMode.MULTIRUN).hydra.runtime.choices["hydra/launcher"]
-        labels = _labels(overrides, hydra)
+        config, labels = hydra.compose_config("config", overrides, RunMode.MULTIRUN), _labels(overrides, hydra)
     # A cluster's nodes share the working directory with us, but not /tmp.
-    scratch = Path(tempfile.mkdtemp(prefix=".sweep-", dir="." if "submitit" in launcher else None)).resolve()
-    lost = None
+    on_cluster = "submitit" in config.hydra.runtime.choices["hydra/launcher"]
+    scratch = Path(tempfile.mkdtemp(prefix=".sweep-", dir="." if on_cluster else None)).resolve()
+    task, lost = SweepTask(scratch, labels), None
     try:
-        try:
-            where = f"hydra.sweep.dir={_quoted(scratch)}"
-            hydra.multirun("config", _Task(scratch, labels), [where, *overrides])
-        except Exception as error:  # The launcher itself failed, or a worker was killed.
-            lost = f"The launcher returned no result: {first_line(error)}\nIts files are in {scratch}."
-        files = [scratch / f"{number}.json" for number in range(len(labels))]
-        return [
-            read_json(file) if file.exists() else _outcome(label, Result(FAILED, None), lost, None)
-            for file, label in zip(files, labels, strict=True)
-        ]
+        with explained():
+            try:
+                hydra.multirun("config", task, [f"hydra.sweep.dir={_quoted(scratch)}", *overrides])
+            except ConfigCompositionException:
+                raise
+            except Exception as error:  # The launcher itself failed, or a worker was killed.
+                lost = f"The launcher returned no result: {first_line(error)}\nIts files are in {scratch}."
+        return task.outcomes(lost)
     finally:
         if not lost:
             shutil.rmtree(scratch, ignore_errors=True)
-
-
-@dataclass(frozen=True)
-class _Task:
-    """Leaves its outcome in a file, which survives a launcher that loses another job."""
-
-    scratch: Path
-    labels: list[str]
-
-    def __call__(self, config: DictConfig) -> None:
-        number, started = HydraConfig.get().job.num, time.perf_counter()
-        say(f"[{number + 1}/{len(self.labels)}] {self.labels[number]}")
-        try:
-            result, reason = run_job(to_settings(config), in_sweep=True), None
-        except Exception as error:
-            result, reason = Result(FAILED, None), describe(error)
-            say(f"Error: {reason}")
-        outcome = _outcome(self.labels[number], result, reason, time.perf_counter() - started)
-        (self.scratch / f"{number}.part").write_bytes(json_bytes(outcome))
-        (self.scratch / f"{number}.part").rename(self.scratch / f"{number}.json")
-
-
-def _outcome(label: str, result: Result, reason: str | None, seconds: float | None) -> Json:
-    return {
-        "job": label,
-        "status": result.status,
-        "reason": reason,
-        "folder": result.folder and str(result.folder),
-        "size": result.size,
-        "logit_error": (result.verification or {}).get("logit_error"),
-        "seconds": seconds and round(seconds, 2),
-        "sample": result.sample,
-    }
+        if not config.dry_run:
+            clear_abandoned(out_folder(decoded(config.out)))  # joblib kills its workers when it is interrupted.
 
 
 def _labels(overrides: list[str], hydra: Hydra) -> list[str]:

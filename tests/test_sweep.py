@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from convert import check, sweep
+from convert import check
 from convert.__main__ import main
+from convert.sweep_task import SweepTask
 from tests.support.commands import python
 
 
@@ -39,8 +40,8 @@ def test_a_second_sweep_is_up_to_date(source, capsys):
 
 def test_a_launcher_that_loses_a_job_still_reports_the_others(source, capsys, monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    run = sweep._Task.__call__
-    monkeypatch.setattr(sweep._Task, "__call__", lambda task, job: run(task, job) if job.dtype == "fp32" else 1 / 0)
+    run = SweepTask.__call__
+    monkeypatch.setattr(SweepTask, "__call__", lambda task, job: run(task, job) if job.dtype == "fp32" else 1 / 0)
     assert main(["-m", f"source={source}", "dtype=fp16,fp32"]) == 1
     lost, built = json.loads(capsys.readouterr().out)
     assert "launcher returned no result" in lost["reason"]
@@ -50,3 +51,6 @@ def test_a_launcher_that_loses_a_job_still_reports_the_others(source, capsys, mo
 def test_a_mistyped_sweep_is_refused_whole(refused):
     assert "Did you mean gpt2-large?" in refused("-m", "model=gpt2,gpt2-larg")
     assert "hydra/launcher" in refused("-m", "hydra/launcher=nothing")
+    assert "'abc'" in refused("-m", "n_heads=2,abc")
+    assert "Use out=" in refused("-m", "hydra.job.chdir=true")
+    assert "Add -m" in refused("hydra/launcher=joblib")

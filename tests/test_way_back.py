@@ -105,3 +105,9 @@ def test_another_models_files_in_the_same_folder_are_not_taken(source):
     assert result.sample is None
     assert read_json(result.folder / "generation_config.json") == {}
     assert "license" not in (result.folder / "README.md").read_text()
+
+
+def test_a_projects_readme_and_manifest_are_not_the_models():
+    Path("README.md").write_text("---\nlicense: gpl-3.0\n---\n")
+    Path("manifest.json").write_text('{"format_version": 2}')
+    assert "license" not in (export(trained().state_dict()) / "README.md").read_text()

@@ -8,14 +8,16 @@ from convert.config.settings import Settings
 from convert.families.family import Family
 from convert.sources.hub import HubRepo
 from convert.sources.repo import Repo
-from convert.sources.source import CARD
+from convert.sources.source import CARD, CONFIG
 
 LICENCE_KEYS = ("license", "license_name", "license_link")
 MAX_METADATA_CHARACTERS = 2**18
 
 
 def read_licence(repo: Repo) -> dict[str, str | list[str]]:
-    text = repo.fetch(CARD).read_text("utf-8-sig", errors="replace") if CARD in repo.sizes else ""
+    # Beside a bare weights file, a README is some project's, not the model's.
+    has_card = CARD in repo.sizes and (CONFIG in repo.sizes or isinstance(repo, HubRepo))
+    text = repo.fetch(CARD).read_text("utf-8-sig", errors="replace") if has_card else ""
     front_matter = re.match(r"\s*---\n(.*?)\n---", text[:MAX_METADATA_CHARACTERS], re.DOTALL)
     try:
         metadata = yaml.safe_load(front_matter[1]) if front_matter else None

@@ -12,7 +12,7 @@ import os
 import shutil
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from convert.artifact.manifest import MANIFEST, Manifest, read_manifest
@@ -20,6 +20,8 @@ from convert.console.text import say
 from convert.digests import Digests
 from convert.disk import replace_file, sync
 from convert.errors import ConvertError
+
+LOCK_SUFFIX = ".convert-lock"
 
 
 class Destination:
@@ -32,20 +34,20 @@ class Destination:
                 f"out={path} is the working directory, above it, or a mount point, and an artifact's folder "
                 f"is swapped whole.\nName a folder inside it, such as out={path / 'model'}."
             )
-        self._lock_file = self.path.with_name(f".{self.path.name}.convert-lock")
+        self._lock_file = self.path.with_name(f".{self.path.name}{LOCK_SUFFIX}")
         self._work = self.path.with_name(f".{self.path.name}.convert-work")
 
     def was_used(self) -> bool:
         return any(path.exists() for path in (self.path, self._work, self._lock_file))
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, wait: bool = True) -> Iterator[None]:
         """Waits for its turn, and clears up both after a killed run and after this one."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if not os.access(self.path.parent, os.W_OK):
             yield  # An artifact on a read-only disk can still be up to date.
             return
-        with _locked(self._lock_file):
+        with _locked(self._lock_file, wait):
             self._tidy()
             try:
                 yield
@@ -62,6 +64,13 @@ class Destination:
                 f"{self.path} already holds {', '.join(foreign)}, which no manifest of ours lists.\n"
                 "Such files are never replaced, even with force=true. Move them, or choose another out=."
             )
+        folders = [self.path, *self.path.iterdir()] if self.path.exists() else []
+        for folder in (path for path in folders if path.is_dir() and not path.is_symlink()):
+            if not os.access(folder, os.W_OK) or os.path.ismount(folder):
+                raise ConvertError(
+                    f"{folder} is read-only or a mount point, so it could not be carried over to the new artifact.\n"
+                    "Make it writable, move it away, or choose another out=."
+                )
         mismatches = manifest.mismatches(self.path, digests) if manifest and not force else {}
         if changed := [name for name, state in mismatches.items() if state == "changed"]:
             raise ConvertError(
@@ -106,10 +115,21 @@ class Destination:
             kept = self.path / entry.name
             while os.path.lexists(kept):
                 kept = kept.with_name(f"{kept.name}.recovered")
-            entry.rename(kept)
+            try:
+                entry.rename(kept)
+            except OSError as error:
+                raise ConvertError(f"{error}\nYour files are safe in {old}. Move them to {self.path}.") from error
         sync(self.path)
         sync(self.path.parent)
         old.rename(self._work / f"{old.name}-retired")
+
+
+def clear_abandoned(parent: Path) -> None:
+    """Clears up after killed runs on any folder in `parent`, and leaves running ones alone."""
+    for lock_file in parent.glob(f".*{LOCK_SUFFIX}"):
+        name = lock_file.name[1:].removesuffix(LOCK_SUFFIX)
+        with suppress(OSError, ConvertError), Destination(parent / name).held(wait=False):
+            pass
 
 
 def _own_names(manifest: Manifest | None) -> set[str]:
@@ -125,13 +145,15 @@ def _exchange(first: Path, second: Path) -> bool:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def _locked(path: Path, wait: bool) -> Iterator[None]:
     """The kernel drops the lock if we are killed. Unlike filelock's, the file does not stay behind."""
     while True:
         with path.open("a") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
+                if not wait:
+                    raise
                 say("Waiting for another run that is using the same folder.")
                 fcntl.flock(file, fcntl.LOCK_EX)
             try:

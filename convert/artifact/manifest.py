@@ -9,6 +9,7 @@ from convert.jsonfile import Json, json_bytes, read_json
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
+VERIFICATION_KEYS = ("logit_error", "relative_error", "tolerance", "tokens", "device")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def read_manifest(folder: Path) -> Manifest | None:
     except ConvertError:
         return None
     version = content.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    if isinstance(version, int) and version > FORMAT_VERSION and "recipe" in content:
         raise ConvertError(f"{folder} has format version {version}, from a newer release. Upgrade to use it.")
     if version != FORMAT_VERSION or not _is_well_formed(content):
         return None
@@ -60,6 +61,7 @@ def _is_well_formed(content: Json) -> bool:
         all(field.name in content for field in fields(Manifest))
         and all(isinstance(content[key], dict) for key in ("source", "recipe", "files"))
         and all(isinstance(content[key], dict | None) for key in ("verification", "sample"))
+        and all(key in (content["verification"] or VERIFICATION_KEYS) for key in VERIFICATION_KEYS)
         and all(Path(name).name == name and name not in ("", "..") for name in content["files"])
         and all(isinstance(d, dict) and isinstance(d.get("size"), int) for d in content["files"].values())
     )

@@ -24,7 +24,7 @@ QUOTED = r"""'[^']*'|"[^"]*\""""
 
 def from_command_line(argument: str, sweep: bool) -> str:
     if re.match(r"[+~]*hydra[./]", argument):
-        return argument
+        return _for_hydra(argument, sweep)
     name, equals, value = argument.partition("=")
     if not equals:
         hint = f"model={argument}" if argument.lower() in preset_names() else "name=value; --help lists them"
@@ -59,6 +59,14 @@ def decoded(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(MARK):
         return unquote(value.removeprefix(MARK), errors="surrogateescape")
     return value
+
+
+def _for_hydra(argument: str, sweep: bool) -> str:
+    if "hydra.job.chdir" in argument and not argument.lower().endswith("=false"):
+        raise ConvertError("hydra.job.chdir would put artifacts in a temporary folder. Use out= instead.")
+    if not sweep and re.match(r"\W*hydra[./](launcher|sweeper|mode)", argument):
+        raise ConvertError(f"{argument} applies only to a sweep. Add -m.")
+    return argument
 
 
 def _known(name: str) -> str:

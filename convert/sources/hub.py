@@ -28,6 +28,7 @@ class HubRepo(Repo):
     def __init__(self, repo_id: str, revision: str | None, subfolder: str = "", chosen: str | None = None):
         self.repo_id, self.revision, self.subfolder = repo_id, revision or "main", PurePosixPath(subfolder)
         self.name, self.chosen = str(repo_id / self.subfolder / (chosen or "")), chosen
+        self._listed_from_cache = False
         self.address = f"{self.name}@{self.revision}"
 
     def __str__(self) -> str:
@@ -45,15 +46,20 @@ class HubRepo(Repo):
             return self.revision
         from convert.sources import hub_client
 
-        ref = self.cache / "refs" / self.revision
+        ref = self._ref
         try:
             commit = hub_client.resolve(self.repo_id, self.revision)
         except Unreachable:
             if ref.is_file():
                 return ref.read_text().strip()
             raise
-        _remember(ref, commit.encode())
+        if not ref.exists():  # Otherwise it moves in `check`, once the new commit is there to use offline.
+            _remember(ref, commit.encode())
         return commit
+
+    @property
+    def _ref(self) -> Path:
+        return self.cache / "refs" / self.revision
 
     @property
     def folder(self) -> Path:
@@ -81,6 +87,7 @@ class HubRepo(Repo):
             files = [path for path in self.folder.glob("*") if path.is_file()]
             if not any(path.suffix in (".safetensors", ".bin", ".pth") for path in files):
                 raise
+            self._listed_from_cache = True
             return {
                 str(self.subfolder / path.name): {
                     "size": path.stat().st_size,
@@ -92,7 +99,9 @@ class HubRepo(Repo):
         return listing
 
     def identity(self, used: Callable[[], list[str]], digests: Digests) -> Json:
-        return {"repo": self.name, "commit": self.commit}
+        # The cache may lack files that the commit has, so the next online run has to build again.
+        partial = {"cached_files": sorted(used())} if self._listed_from_cache else {}
+        return {"repo": self.name, "commit": self.commit, **partial}
 
     def fetch(self, name: str, advance: Callable[[int], None] = lambda _: None) -> Path:
         path, expected = self.folder / name, self._entries[name]["hash"]
@@ -111,6 +120,8 @@ class HubRepo(Repo):
         large = [self.folder / name for name in names if len(self._entries[name]["hash"]) == SHA256_LENGTH]
         for name, digest in digests.of(path for path in large if path.is_file()).items():
             self._require(name, "sha256", digest["sha256"])
+        if self.revision != self.commit and not self.absent(names):
+            _remember(self._ref, self.commit.encode())
 
     def _require(self, name: str, kind: str, found: str) -> None:
         path, expected = self.folder / name, self._entries[name]["hash"]

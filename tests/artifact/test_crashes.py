@@ -100,14 +100,30 @@ def test_runs_on_one_folder_take_turns(recipe):
     assert os.listdir() == ["out"]
 
 
-@pytest.mark.parametrize("flags", [[], ["-m"]], ids=str)
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("stop", "flags"),
+    [
+        (signal.SIGINT, []),
+        (signal.SIGTERM, []),
+        (signal.SIGINT, ["-m"]),
+        (signal.SIGTERM, ["-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]),
+        (signal.SIGTERM, ["-m", "hydra/launcher=submitit_local"]),
+    ],
+    ids=str,
+)
 def test_a_signal_exits_and_cleans_up(source, stop, flags):
-    (source / "generation_config.json").write_text('{"eos_token_id": 0}')
-    command = [sys.executable, "-m", "convert", *flags, f"source={source}", "sample.max_new_tokens=10000000"]
+    endless = [f"source={source}", "sample.max_new_tokens=10000000"]
+    command = [sys.executable, "-m", "convert", *flags, *endless]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"PYTHONPATH": ROOT}) as run:
-        assert "sample...\n" in iter(run.stderr.readline, "")
+        wait_until(lambda: list(Path().glob("artifacts/*/partial/config.json")))
         run.send_signal(stop)
         assert run.wait(60) == 128 + stop
         assert "Traceback" not in run.stderr.read()
-    assert not contents(".")
+    wait_until(lambda: os.listdir() == ["artifacts"] and not os.listdir("artifacts"))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

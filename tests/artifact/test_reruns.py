@@ -100,7 +100,14 @@ def test_the_users_files_survive_even_force(source, built):
 def test_a_file_we_did_not_write_is_never_replaced(source, refused, name):
     Path("out").mkdir()
     Path("out", name).write_text("{}")
-    assert name in refused(f"source={source}", "out=out", "force=true")
+    for setting in ("force=true", "dry_run=true"):
+        assert name in refused(f"source={source}", "out=out", setting)
+
+
+def test_a_folder_that_could_not_be_carried_over_is_refused(source, built, refused, monkeypatch):
+    (built / "data").mkdir()
+    monkeypatch.setattr(os, "access", lambda path, _: Path(path).name != "data")
+    assert "data is read-only" in refused(f"source={source}", "out=out", "force=true")
 
 
 def test_out_may_not_be_the_source_or_the_working_directory(built, refused):

@@ -119,11 +119,23 @@ def test_after_one_online_run_it_works_offline(hub, pinned):
     assert contents(convert.run(**settings).folder) == first
 
 
-def test_a_cache_filled_by_another_program_works_offline(hub):
+def test_a_cache_filled_by_another_program_works_offline_and_is_completed_online(hub, monkeypatch):
     for name in ("config.json", "model.safetensors"):
         huggingface_hub.hf_hub_download(REPO, name)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert convert.run(source=REPO).sample is None
+    assert convert.run(source=REPO).status == "up to date"
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    assert convert.run(source=REPO).sample
+
+
+def test_a_branch_stays_at_its_last_whole_download_for_offline_use(hub):
+    for _ in range(2):
+        convert.run(source=REPO)
+        hub.files["README.md"] += b"news"
+    convert.run(source=REPO, dry_run=True)
     go_offline(hub)
-    assert convert.run(source=REPO).status == "built"
+    assert convert.run(source=REPO).status == "up to date"
 
 
 def test_a_pinned_source_costs_no_request_once_cached(hub):
