@@ -1,4 +1,4 @@
-"""How forward passes run on weights that stay in their file: a block at a time, on the fastest kernel."""
+"""How forward passes run on weights that stay in their file: a block at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,10 +7,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode, has_torch_function
+from torch.overrides import TorchFunctionMode
+
+from convert.linear import linear
 
 BLOCK_VALUES = 2**20
-HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 class Streamed(TorchFunctionMode):
@@ -55,22 +56,6 @@ class Streamed(TorchFunctionMode):
 def _is_aligned(weight: Tensor) -> bool:
     """OpenAI's files are not, and some CPUs' matrix kernels then crash or give NaN."""
     return weight.data_ptr() % 16 == 0
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """F.linear. For float32 inference on a CPU it uses oneDNN, which streams weights far faster than the BLAS."""
-    if (
-        HAS_ONEDNN
-        and torch.is_inference_mode_enabled()
-        and not has_torch_function((x, weight))
-        and not torch.is_autocast_enabled("cpu")
-        and x.is_cpu
-        and x.dtype == torch.float32
-        and (weight.is_contiguous() or weight.T.is_contiguous())
-    ):
-        y = torch.ops.mkldnn._linear_pointwise.default(x, weight, None, "none", [], "")
-        return y if bias is None else y.add_(bias)
-    return F.linear(x, weight, bias)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import convert
 from convert import lazy
+from convert.linear import linear
 from convert.ops import OPERATIONS
 from tests.support.models import assert_same_logits, book_model, hf_model, load_hf, save
 
@@ -38,6 +39,16 @@ def test_an_operation_then_its_inverse_is_the_identity(data, name, shape, dtype)
 @given(st.integers(1, 40), st.integers(1, 500), DTYPES)
 def test_the_mask_is_the_same_across_any_block_boundary(size, block_bytes, dtype):
     assert torch.equal(in_blocks(lazy.causal_mask(size, dtype), block_bytes), torch.ones(size, size).triu(1).to(dtype))
+
+
+@given(st.sampled_from([(), (1, 1), (3,), (2, 5)]), st.integers(1, 13), st.integers(1, 9), st.integers(0, 3))
+def test_every_route_of_linear_agrees_with_torch(batch, height, width, layout):
+    torch.manual_seed(0)
+    x, bias, wide = torch.randn(*batch, width), torch.randn(height), torch.randn(width, 2 * height)
+    offset = torch.randn(height + 1, width)[1:]
+    weight = [offset, offset.clone(), torch.randn(width, height).T, wide[:, height:].T][layout]
+    with torch.inference_mode():
+        torch.testing.assert_close(linear(x, weight, bias), torch.nn.functional.linear(x, weight, bias))
 
 
 @settings(max_examples=25)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from convert.arithmetic import linear
+from convert.linear import linear
 
 
 class Linear(nn.Linear):
