@@ -1,4 +1,8 @@
-"""F.linear, with faster routes for float32 inference on x86 CPUs, where it is bound by reading the weights."""
+"""F.linear, with faster routes for inference on x86 CPUs, where it is bound by reading the weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -37,3 +41,15 @@ def _one_row(x: Tensor, weight: Tensor) -> Tensor:
     groups = weight.as_strided((length, width, STREAMS), (width, 1, length * width))
     y = torch.bmm(x.expand(length, 1, width), groups).permute(1, 2, 0).reshape(1, -1)
     return torch.cat([y, F.linear(x, weight[-left_over:])], dim=1) if left_over else y
+
+
+@contextmanager
+def kernels_for(rows: int) -> Iterator[None]:
+    """For one bfloat16 row, torch's own kernel is twice as fast as oneDNN's, and only a global switch selects it."""
+    onednn: Any = torch.backends.mkldnn
+    was_enabled = onednn.enabled
+    try:
+        onednn.enabled = was_enabled and rows > 1
+        yield
+    finally:
+        onednn.enabled = was_enabled

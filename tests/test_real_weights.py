@@ -103,7 +103,7 @@ def test_a_padded_book_model_gets_gpt2s_tokenizer_and_never_samples_padding():
 def test_smollm2_matches_transformers_and_keeps_its_chat_template():
     name = "smollm2-135m-instruct"
     result, oracle = convert.run(model=name, dtype="float32"), original(name)
-    assert_same_logits(book_model(result.folder, "llama"), oracle, 300, 49152, tolerance=5e-4)
+    assert_same_logits(book_model(result.folder, "llama"), oracle, 300, 49152, tolerance=1e-4)
     back = convert.run(source=result.folder, target="hf")
     tokenizer = transformers.AutoTokenizer.from_pretrained(back.folder)
     assert "<|im_start|>" in tokenizer.chat_template

@@ -11,6 +11,7 @@ from convert.config.settings import Sampling
 from convert.errors import ConvertError
 from convert.families.decoder import Decoder
 from convert.jsonfile import Json
+from convert.linear import kernels_for
 from convert.loading import load_model
 from convert.sources.repo import Repo
 from convert.tokenizer import NoTokenizer, Tokenizer, load_tokenizer
@@ -57,7 +58,8 @@ def generate(
             if len(ids) > context:
                 cache = []  # The window slides, so every position changes and nothing cached holds.
             unseen = ids[cache[0].length :] if cache else ids[-context:]
-            logits = model(torch.tensor([unseen], device=weight.device), cache, last=1)
+            with kernels_for(len(unseen)):
+                logits = model(torch.tensor([unseen], device=weight.device), cache, last=1)
             token = _choose(logits[0, 0, :vocabulary].float().cpu(), sampling, generator)
             if token in stop_ids:
                 break

@@ -38,6 +38,13 @@ def test_the_window_slides_past_the_context_as_in_the_book(source, length):
     assert result.sample == text(expected[0].tolist())
 
 
+def test_a_bfloat16_sample_is_transformers_and_leaves_onednn_on(tmp_path):
+    model = hf_model("llama").bfloat16()
+    expected = text(greedy(model, ids_of(PROMPT), 4))  # The fifth is nearly a tie, which rounding could tip.
+    assert sample(save(model, tmp_path / "source"), max_new_tokens=4) == expected
+    assert torch.backends.mkldnn.enabled
+
+
 def test_it_stops_at_a_stop_token(source, model):
     ids = greedy(model, ids_of(PROMPT), 30)[len(PROMPT) :]
     edit_json(source / "generation_config.json", eos_token_id=[256, ids[-1]])
