@@ -24,6 +24,7 @@ def kinds_of_work(name, source, sizes):
 
     kept, plain = WORK / "generated" / f"{name}-artifact", f"source={source}"
     make = ["make", "convert", "DEVICE=cpu", f"ARGS=source='{source}' out='{OUT}'"]
+    measure(ours(plain))  # Warms the caches.
     yield "`convert.run`", measure(python("convert.run(source=sys.argv[1], out=sys.argv[2], device='cpu')"))
     yield "`make convert`", measure(make)
     yield "The command", measure(ours(plain))
@@ -70,6 +71,7 @@ def scale(_):
             gigabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e9
             for settings in variants:
                 run = measure(ours(f"source={folder}", *settings))
+                assert run.output or "sample" not in run.stages, "The sample was skipped."
                 yield [name, f"{gigabytes:.1f}", f"`{settings[0]}`", *cells(run), f"{run.seconds / gigabytes:.1f}"]
             shutil.rmtree(folder)
 

@@ -43,6 +43,7 @@ def anonymous_mib(pid):
 def measure(command, fresh=True):
     if fresh:
         shutil.rmtree(OUT, ignore_errors=True)
+    os.sync()  # Or this run would wait for what the last one left unwritten.
     env = os.environ | {"HF_HUB_OFFLINE": "1", "TIKTOKEN_CACHE_DIR": ""}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started, peak = time.perf_counter(), 0
