@@ -40,8 +40,8 @@ bench: .venv/tools
 	$(INSTALL) --editable . >&2
 	touch $@
 
-# The book's package declares TensorFlow and JupyterLab, which its model classes do not need.
+# The book's package asks for TensorFlow, JupyterLab and Python 3.13.0 at most; its model classes need none of that.
 .venv/tools: .venv/runtime
 	$(INSTALL) --editable '.[test]' >&2
-	$(INSTALL) --no-deps llms-from-scratch >&2
+	$(INSTALL) --no-deps --ignore-requires-python llms-from-scratch >&2
 	touch $@

@@ -15,7 +15,10 @@ from convert.sources.source import Source, tokenizer_files
 from tests.benchmarks.measure import WORK
 
 PEERS = {
-    "transformers": [["transformers==5.27.1", "tiktoken"], ["--no-deps", "llms-from-scratch==1.0.19"]],
+    "transformers": [
+        ["transformers==5.27.1", "tiktoken"],
+        ["--no-deps", "--ignore-requires-python", "llms-from-scratch==1.0.19"],
+    ],
     "mergekit": [["mergekit==0.1.5"]],
     "litgpt": [["litgpt==0.5.13", "requests"]],
 }
