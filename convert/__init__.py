@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from convert.errors import ConvertError
 
 if TYPE_CHECKING:
-    from convert.families.decoder import Decoder
-    from convert.result import Result
-    from convert.tokenizer import Tokenizer
+    from convert.inference.decoder import Decoder
+    from convert.jobs.result import Result
+    from convert.text.tokenizer import Tokenizer
 
 __version__ = "0.1.0"
 __all__ = ["ConvertError", "load", "run"]
@@ -23,17 +23,17 @@ def run(**settings: Any) -> Result:
     """One conversion, with the command's settings: run(model="gpt2-medium", sample={"prompt": "Hi"})."""
     from convert.config.compose import compose
     from convert.config.overrides import from_python
-    from convert.runner import run_job
+    from convert.jobs.runner import run_job
 
     return run_job(compose(list(from_python(settings))))
 
 
 def load(folder: str | Path, device: str = "cpu") -> tuple[Decoder, Tokenizer | None]:
     """An artifact as a trainable module in eval mode, and its tokenizer if it has one."""
-    from convert.devices import choose_device
+    from convert.inference.devices import choose_device
     from convert.loading import load_model
     from convert.sources.local import LocalRepo
-    from convert.tokenizer import NoTokenizer, load_tokenizer
+    from convert.text.tokenizer import NoTokenizer, load_tokenizer
 
     path = Path(folder).expanduser()
     if not path.exists():

@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
 def _convert(arguments: list[str]) -> int:
     from convert.config.compose import compose
     from convert.config.overrides import from_command_line
-    from convert.runner import run_job
+    from convert.jobs.runner import run_job
 
     is_sweep = any(flag in arguments for flag in SWEEP_FLAGS)
     overrides = [from_command_line(argument, is_sweep) for argument in arguments if argument not in SWEEP_FLAGS]
@@ -48,9 +48,9 @@ def _convert(arguments: list[str]) -> int:
 
 
 def _sweep(overrides: list[str]) -> int:
-    from convert.console.summary import sweep_table
-    from convert.result import FAILED
-    from convert.sweep import run_sweep
+    from convert.jobs.result import FAILED
+    from convert.jobs.summary import sweep_table
+    from convert.jobs.sweep import run_sweep
 
     outcomes = run_sweep(overrides)
     print(json.dumps(outcomes, indent=2), flush=True)

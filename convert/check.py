@@ -7,8 +7,8 @@ from pathlib import Path
 
 from convert.artifact.manifest import MANIFEST, read_manifest
 from convert.console.text import printable, say
-from convert.digests import Digests
 from convert.errors import ConvertError
+from convert.files.digests import Digests
 
 
 def check(folder: Path, digests: Digests) -> tuple[bool, str]:

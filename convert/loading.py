@@ -3,7 +3,7 @@
 import torch
 
 from convert.checkpoint import read_tensors
-from convert.families.decoder import Decoder
+from convert.inference.decoder import Decoder
 from convert.plan import exact_dtype, masks, to_native
 from convert.sources.repo import Repo
 from convert.sources.source import CONFIG, Source

@@ -8,10 +8,10 @@ from convert.artifact.companions import companions
 from convert.artifact.destination import Destination
 from convert.artifact.manifest import MANIFEST, Manifest
 from convert.checkpoint import read_tensors
-from convert.devices import choose_device
-from convert.disk import require_space
-from convert.job import Job
-from convert.jsonfile import Json
+from convert.files.disk import require_space
+from convert.files.jsonfile import Json
+from convert.inference.devices import choose_device
+from convert.jobs.job import Job
 from convert.plan import Plan, make_plan
 from convert.sources.local import LocalRepo
 from convert.sources.repo import Repo

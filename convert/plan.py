@@ -5,16 +5,16 @@ from functools import partial, reduce
 
 import torch
 
-from convert import lazy
 from convert.errors import ConvertError
 from convert.families.fields import flag
-from convert.jsonfile import Json
-from convert.lazy import Lazy
+from convert.files.jsonfile import Json
+from convert.mapping.table import in_layer
 from convert.stages.recognise import Blueprint
 from convert.stages.remap import remap_to_hf, remap_to_native
 from convert.stages.transform import Step, cast, dtype_name, outputs, tie, transform
 from convert.stages.validate import validate
-from convert.table import in_layer
+from convert.tensors import lazy
+from convert.tensors.lazy import Lazy
 
 MAX_MASKED_CONTEXT = 2**15
 

@@ -9,8 +9,8 @@ import yaml
 from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
-from convert import table
 from convert.__main__ import main
+from convert.mapping import table
 from tests.support.commands import contents
 from tests.support.hub import Hub
 from tests.support.models import hf_model, save

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convert
-from convert import lazy
-from convert.linear import linear
-from convert.ops import OPERATIONS
+from convert.inference.linear import linear
+from convert.mapping.operations import OPERATIONS
+from convert.tensors import lazy
 from tests.support.models import assert_same_logits, book_model, hf_model, load_hf, save
 
 DTYPES = st.sampled_from([torch.float32, torch.bfloat16, torch.float16])

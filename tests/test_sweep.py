@@ -6,7 +6,7 @@ import pytest
 
 from convert import check
 from convert.__main__ import main
-from convert.sweep_task import SweepTask
+from convert.jobs.sweep_task import SweepTask
 from tests.support.commands import python
 
 

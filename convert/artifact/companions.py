@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from convert.artifact.card import model_card
 from convert.config.settings import Settings
-from convert.jsonfile import Json, json_bytes
+from convert.files.jsonfile import Json, json_bytes
 from convert.plan import Plan
 from convert.sources.repo import Repo
 from convert.sources.source import CARD, CONFIG, GENERATION_CONFIG, tokenizer_files
 from convert.stages.transform import dtype_name
-from convert.tokenizer import NoTokenizer, load_tokenizer
+from convert.text.tokenizer import NoTokenizer, load_tokenizer
 
 TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 

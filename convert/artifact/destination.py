@@ -17,9 +17,9 @@ from pathlib import Path
 
 from convert.artifact.manifest import MANIFEST, Manifest, read_manifest
 from convert.console.text import say
-from convert.digests import Digests
-from convert.disk import replace_file, sync
 from convert.errors import ConvertError
+from convert.files.digests import Digests
+from convert.files.disk import replace_file, sync
 
 LOCK_SUFFIX = ".convert-lock"
 

@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from convert.digests import Digest, Digests
 from convert.errors import ConvertError
-from convert.jsonfile import Json, json_bytes, read_json
+from convert.files.digests import Digest, Digests
+from convert.files.jsonfile import Json, json_bytes, read_json
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1

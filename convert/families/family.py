@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from convert.families.decoder import Decoder
-from convert.jsonfile import Json
-from convert.lazy import Shape
+from convert.files.jsonfile import Json
+from convert.inference.decoder import Decoder
+from convert.tensors.lazy import Shape
 
 Tensors = Mapping[str, Tensor]
 

@@ -4,7 +4,7 @@ import json
 import math
 
 from convert.errors import ConvertError
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
 
 MAX_LAYERS = 1024
 MAX_WIDTH = 2**18

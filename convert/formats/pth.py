@@ -18,7 +18,7 @@ from torch import Tensor
 
 from convert.errors import ConvertError, first_line
 from convert.formats.stream import ALIGNMENT, Blocks, Sink
-from convert.lazy import Lazy
+from convert.tensors.lazy import Lazy
 
 STATE_DICT_KEYS = ("model_state_dict", "state_dict", "model", "module")
 STORAGES = {torch.float32: "FloatStorage", torch.bfloat16: "BFloat16Storage", torch.float16: "HalfStorage"}

@@ -9,9 +9,9 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from convert.errors import ConvertError, first_line
+from convert.files.jsonfile import Json
 from convert.formats.stream import ALIGNMENT, Blocks, Sink
-from convert.jsonfile import Json
-from convert.lazy import Lazy
+from convert.tensors.lazy import Lazy
 
 CODES = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16", torch.float64: "F64"}
 

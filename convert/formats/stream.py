@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 import torch
 
-from convert.digests import Digest
-from convert.lazy import Box, Lazy
+from convert.files.digests import Digest
+from convert.tensors.lazy import Box, Lazy
 
 ALIGNMENT = 64
 MAX_WORKERS = 8  # More would only wait for the one thread that hashes.

@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from convert.digests import Digests
-from convert.disk import replace_file
 from convert.errors import ConvertError
-from convert.jsonfile import Json, json_bytes, read_json
+from convert.files.digests import Digests
+from convert.files.disk import replace_file
+from convert.files.jsonfile import Json, json_bytes, read_json
 from convert.sources.repo import Repo
 
 SHA256_LENGTH, GIT_SHA1_LENGTH = 64, 40

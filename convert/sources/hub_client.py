@@ -9,7 +9,7 @@ from huggingface_hub import HfApi, RepoFile, errors, hf_hub_download
 from tqdm import tqdm
 
 from convert.errors import ConvertError, first_line
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
 from convert.sources.hub import Unreachable
 
 T = TypeVar("T")

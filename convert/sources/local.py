@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from convert.digests import Digests
-from convert.jsonfile import Json, json_bytes
+from convert.files.digests import Digests
+from convert.files.jsonfile import Json, json_bytes
 from convert.sources.repo import Repo
 
 

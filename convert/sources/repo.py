@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 
-from convert.digests import Digests
-from convert.jsonfile import Json, read_json
+from convert.files.digests import Digests
+from convert.files.jsonfile import Json, read_json
 
 
 class Repo(ABC):

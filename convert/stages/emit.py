@@ -4,10 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from convert.config.settings import Settings
-from convert.digests import Digest
+from convert.files.digests import Digest
+from convert.files.jsonfile import json_bytes
 from convert.formats import pth, safetensors, stream
-from convert.jsonfile import json_bytes
-from convert.lazy import Lazy
+from convert.tensors.lazy import Lazy
 
 FORMATS = {"pth": pth, "safetensors": safetensors}
 

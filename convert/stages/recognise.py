@@ -9,8 +9,8 @@ from convert.checkpoint import bare_names
 from convert.errors import ConvertError
 from convert.families import FAMILIES
 from convert.families.family import Family, layer_count
-from convert.jsonfile import Json
-from convert.table import Table, as_pattern, load_table
+from convert.files.jsonfile import Json
+from convert.mapping.table import Table, as_pattern, load_table
 
 RESAVE = "Convert the model that it was made from."
 CLASSIFIER = f"a classifier head, so it generates no text. {RESAVE}"

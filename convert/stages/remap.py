@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from convert.table import Rule, Table, in_layer
+from convert.mapping.table import Rule, Table, in_layer
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from dataclasses import asdict
 import torch
 from torch import Tensor
 
-from convert.arithmetic import full_precision
 from convert.config.settings import Sampling
 from convert.errors import ConvertError
-from convert.families.decoder import Decoder
-from convert.jsonfile import Json
-from convert.linear import kernels_for
+from convert.files.jsonfile import Json
+from convert.inference.arithmetic import full_precision
+from convert.inference.decoder import Decoder
+from convert.inference.linear import kernels_for
 from convert.loading import load_model
 from convert.sources.repo import Repo
-from convert.tokenizer import NoTokenizer, Tokenizer, load_tokenizer
+from convert.text.tokenizer import NoTokenizer, Tokenizer, load_tokenizer
 
 
 def sample(artifact: Repo, sampling: Sampling, device: torch.device, advance: Callable[[int], None]) -> Json:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from convert import lazy
 from convert.errors import ConvertError
-from convert.lazy import Box, Lazy
-from convert.ops import OPERATIONS
+from convert.mapping.operations import OPERATIONS
+from convert.mapping.table import Table
 from convert.stages.remap import Move
-from convert.table import Table
+from convert.tensors import lazy
+from convert.tensors.lazy import Box, Lazy
 
 Quantities = Callable[[int], Mapping[str, float]]
 

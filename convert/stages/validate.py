@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from convert.config.settings import DTYPES
 from convert.errors import report
-from convert.jsonfile import Json
-from convert.lazy import Lazy, Shape
+from convert.files.jsonfile import Json
 from convert.stages.remap import Routing
 from convert.stages.transform import Step, dtype_name
+from convert.tensors.lazy import Lazy, Shape
 
 REMEDY = "Check that the config belongs to these weights, and that they are a whole, plain language model."
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from convert import lazy
-from convert.arithmetic import Streamed, full_precision
 from convert.checkpoint import bare_names, read_tensors
 from convert.errors import ConvertError, first_line
 from convert.families.family import Family, Tensors
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
+from convert.inference.arithmetic import Streamed, full_precision
 from convert.plan import Plan
 from convert.sources.local import LocalRepo
 from convert.sources.source import CONFIG, Source
+from convert.tensors import lazy
 
 TOLERANCE = 1e-4  # Of the largest value that a token has had so far.
 PROBE_TOKENS = 32

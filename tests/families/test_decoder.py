@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import convert
-from convert.arithmetic import Streamed, full_precision
+from convert.inference.arithmetic import Streamed, full_precision
 from convert.stages.verify import probe, trace
 from tests.support import models
 from tests.support.models import assert_same_logits, book_model, hf_model, save, token_ids

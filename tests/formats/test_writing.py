@@ -35,7 +35,7 @@ def test_safetensors_data_is_aligned_and_equal_to_the_pths(source):
 def test_the_bytes_depend_on_neither_folder_nor_threads_nor_blocks(source, settings, monkeypatch):
     first = contents(convert.run(source=source, out="first", **settings).folder)
     threads, running = torch.get_num_threads(), threading.active_count()
-    monkeypatch.setattr(convert.lazy, "BLOCK_BYTES", 700)
+    monkeypatch.setattr(convert.tensors.lazy, "BLOCK_BYTES", 700)
     try:
         torch.set_num_threads(5)
         second = contents(convert.run(source=source, out="elsewhere/second", **settings).folder)

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 import convert
-from convert import lazy, ops
 from convert.families import FAMILIES
+from convert.mapping import operations as ops
+from convert.tensors import lazy
 
 
 def untransposed(rules):

@@ -15,7 +15,7 @@ CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod")
 
 def start(settings, **harm):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["convert.pipeline", "convert.runner"])
+    context.set_forkserver_preload(["convert.pipeline", "convert.jobs.runner"])
     ready = context.Event()
     process = context.Process(target=_run, args=(settings, ready), kwargs=harm)
     process.start()

@@ -12,7 +12,7 @@ from convert.families import fields
 from convert.families.family import Family, Tensors, layer_count
 from convert.families.gpt2 import reference
 from convert.families.gpt2.model import EPSILON, MLP_FACTOR, GPT2Model
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
 
 TANH_GELU = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate", "gelu_python_tanh")
 SYNONYMS = {

@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from convert.families.decoder import Decoder, KVCache, Linear, attend, blank, embedding, heads
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
+from convert.inference.decoder import Decoder, KVCache, Linear, attend, blank, embedding, heads
 
 EPSILON = 1e-5
 MLP_FACTOR = 4

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from convert.families.family import Tensors
 from convert.families.plain_attention import plain_attention
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
 
 EXACT_GELU = ("gelu", "gelu_python")
 

@@ -10,7 +10,7 @@ from convert.families import fields
 from convert.families.family import Family, Tensors
 from convert.families.llama import reference
 from convert.families.llama.model import LlamaModel, RMSNorm
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
 
 # The book's key: Hugging Face's key and its limit.
 SIZES = {

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from convert.families.decoder import Decoder, KVCache, Linear, attend, blank, heads
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
+from convert.inference.decoder import Decoder, KVCache, Linear, attend, blank, heads
 
 Rotation = tuple[Tensor, Tensor]
 MakeNorm = Callable[[int], nn.Module]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from convert.families.family import Tensors
 from convert.families.plain_attention import plain_attention
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
 
 
 def forward(weights: Tensors, hf: Json, ids: Tensor, positions: Tensor) -> Iterator[Tensor]:

@@ -8,11 +8,11 @@ from convert.artifact.destination import Destination
 from convert.artifact.manifest import Manifest
 from convert.config.settings import Settings
 from convert.console.progress import Progress
-from convert.console.summary import summary
 from convert.console.text import say
 from convert.errors import ConvertError
-from convert.job import Job
-from convert.result import BUILT, UP_TO_DATE, Result
+from convert.jobs.job import Job
+from convert.jobs.result import BUILT, UP_TO_DATE, Result
+from convert.jobs.summary import summary
 
 
 def run_job(settings: Settings, in_sweep: bool = False) -> Result:
@@ -51,14 +51,14 @@ def _reuse(job: Job, destination: Destination) -> Result | None:
 def _convert(job: Job) -> Result:
     repo = job.source.repo
     if job.settings.device not in ("auto", "cpu"):
-        from convert.devices import choose_device
+        from convert.inference.devices import choose_device
 
         choose_device(job.settings.device)
     if not job.settings.dry_run:
         job.digests.begin(repo.folder / name for name in job.source.files())  # On a core that the import leaves idle.
     with job.progress.stage("import"):
         from convert import pipeline
-        from convert.dry_run import dry_run
+        from convert.jobs.dry_run import dry_run
         from convert.stages.transform import dtype_name
     if job.settings.dry_run:
         return dry_run(job)

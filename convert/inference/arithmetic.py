@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from convert.linear import linear
+from convert.inference.linear import linear
 
 BLOCK_VALUES = 2**20
 

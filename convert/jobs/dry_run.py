@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from convert.console.text import columns, say, size_text
-from convert.job import Job
-from convert.lazy import Lazy
+from convert.jobs.job import Job
+from convert.jobs.result import PLANNED, Result
 from convert.pipeline import foresee, plan_from_headers
 from convert.plan import Plan
-from convert.result import PLANNED, Result
 from convert.stages.download import download_size
 from convert.stages.transform import dtype_name
+from convert.tensors.lazy import Lazy
 
 
 def dry_run(job: Job) -> Result:

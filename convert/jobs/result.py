@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
 
 BUILT, UP_TO_DATE, PLANNED, FAILED = "built", "up to date", "planned", "failed"
 

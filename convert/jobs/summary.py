@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from convert.console.text import columns, size_text
-from convert.jsonfile import Json
-from convert.result import PLANNED, Result
+from convert.files.jsonfile import Json
+from convert.jobs.result import PLANNED, Result
 
 
 def summary(result: Result) -> str:

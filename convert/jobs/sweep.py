@@ -17,9 +17,9 @@ from convert.artifact.destination import clear_abandoned
 from convert.config.compose import config_loader, explained
 from convert.config.overrides import decoded
 from convert.errors import first_line, without_secrets
-from convert.job import out_folder
-from convert.jsonfile import Json
-from convert.sweep_task import SweepTask
+from convert.files.jsonfile import Json
+from convert.jobs.job import out_folder
+from convert.jobs.sweep_task import SweepTask
 
 
 def run_sweep(overrides: list[str]) -> list[Json]:

@@ -6,8 +6,8 @@ An operation takes a list of lazy tensors and one number, and gives a list of la
 from collections.abc import Callable
 from typing import NamedTuple
 
-from convert import lazy
-from convert.lazy import Lazy
+from convert.tensors import lazy
+from convert.tensors.lazy import Lazy
 
 Function = Callable[[list[Lazy], float], list[Lazy]]
 

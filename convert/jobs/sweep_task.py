@@ -14,9 +14,9 @@ from omegaconf import DictConfig
 from convert.config.compose import to_settings
 from convert.console.text import say
 from convert.errors import describe
-from convert.jsonfile import Json, json_bytes, read_json
-from convert.result import FAILED, Result
-from convert.runner import run_job
+from convert.files.jsonfile import Json, json_bytes, read_json
+from convert.jobs.result import FAILED, Result
+from convert.jobs.runner import run_job
 
 
 class SweepTask:

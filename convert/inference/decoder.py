@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from convert.linear import linear
+from convert.inference.linear import linear
 
 
 class Linear(nn.Linear):

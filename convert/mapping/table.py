@@ -9,7 +9,7 @@ import yaml
 
 from convert.config import CONF
 from convert.errors import ConvertError, first_line
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
 
 TABLES = CONF / "mapping"
 

@@ -10,14 +10,14 @@ from convert.config import preset_names
 from convert.config.compose import compose
 from convert.config.settings import DTYPES, Settings
 from convert.console.progress import Progress
-from convert.digests import Digests
 from convert.errors import ConvertError
-from convert.jsonfile import Json
+from convert.files.digests import Digests
+from convert.files.jsonfile import Json
+from convert.mapping.table import TABLES, load_table
 from convert.sources.hub import HubRepo
 from convert.sources.locate import locate
 from convert.sources.repo import Repo
 from convert.sources.source import Source, has_vocabulary, tokenizer_files
-from convert.table import TABLES, load_table
 
 RECIPE_VERSION = 1  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
 

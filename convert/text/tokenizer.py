@@ -10,7 +10,7 @@ import tokenizers
 from tiktoken_ext.openai_public import ENDOFTEXT, r50k_pat_str
 
 from convert.errors import first_line
-from convert.jsonfile import Json
+from convert.files.jsonfile import Json
 from convert.sources.repo import Repo
 from convert.sources.source import GENERATION_CONFIG, has_vocabulary
 

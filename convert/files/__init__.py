@@ -1,0 +1,1 @@
+"""Plain files: hashes, JSON, free space and durability."""

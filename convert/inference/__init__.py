@@ -1,0 +1,1 @@
+"""Running a model: the shared decoder, streamed weights, devices and CPU kernels."""

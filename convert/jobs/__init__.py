@@ -1,0 +1,1 @@
+"""One job or many: reuse or build, dry run, sweep."""

@@ -1,0 +1,1 @@
+"""The tables in conf/mapping, and their operations."""

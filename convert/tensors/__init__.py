@@ -1,0 +1,1 @@
+"""Lazy tensors, and the encodings that turn their values into bytes."""
