@@ -5,6 +5,7 @@ Importing this package imports nothing heavy: --help and an up-to-date run never
 
 from __future__ import annotations
 
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,14 +19,18 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["ConvertError", "load", "run"]
 
+# A call changes and restores settings that torch keeps for the whole process, so calls from threads take turns.
+_ONE_CALL = threading.RLock()
+
 
 def run(**settings: Any) -> Result:
     """One conversion, with the command's settings: run(model="gpt2-medium", sample={"prompt": "Hi"})."""
-    from convert.config.compose import compose
-    from convert.config.overrides import from_python
-    from convert.jobs.runner import run_job
+    with _ONE_CALL:
+        from convert.config.compose import compose
+        from convert.config.overrides import from_python
+        from convert.jobs.runner import run_job
 
-    return run_job(compose(list(from_python(settings))))
+        return run_job(compose(list(from_python(settings))))
 
 
 def load(folder: str | Path, device: str = "cpu") -> tuple[Decoder, Tokenizer | None]:

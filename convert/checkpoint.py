@@ -25,7 +25,15 @@ def read_tensors(source: Source) -> dict[str, Tensor] | None:
     tensors = {name: tensor for shard in shards.values() for name, tensor in shard.items()}
     if len(tensors) > MAX_TENSORS:
         raise ConvertError(f"{source.repo} holds more tensors than the limit of {MAX_TENSORS:,}.")
+    if source.twin and not _same_weights(tensors, read_tensors(source.twin) or {}):
+        raise source.ambiguity()
     return tensors
+
+
+def _same_weights(first: dict[str, Tensor], second: dict[str, Tensor]) -> bool:
+    """The second may also hold what safetensors leaves out: a tied head, and buffers."""
+    first, second = bare_names(first, "transformer."), bare_names(second, "transformer.")
+    return all(name in second and tensor.equal(second[name]) for name, tensor in first.items())
 
 
 def bare_names(tensors: dict[str, Tensor], body: str) -> dict[str, Tensor]:

@@ -104,6 +104,7 @@ def build(job: Job, plan: Plan, destination: Destination) -> Manifest:
         sample=take_sample(job, folder, list(files)),
     )
     with stage("publish"):
+        job.source.repo.check(job.source.files(), job.digests)
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
         destination.guard(names, settings.force, job.digests)  # The user may have saved there meanwhile.
         destination.publish()

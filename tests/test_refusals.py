@@ -162,11 +162,6 @@ def test_another_architecture_without_its_config(tmp_path, refused):
     assert "another architecture" in refused(f"source={tmp_path / 'bert.pt'}")
 
 
-def test_two_candidates_for_the_weights(source, model, refused):
-    torch.save(model.state_dict(), source / "model.pth")
-    assert "model.safetensors, model.pth" in refused(f"source={source}")
-
-
 def test_a_context_too_long_for_masks(source, refused):
     edit_tensors(source, lambda tensors: tensors | {"transformer.wpe.weight": torch.ones(40_000, 24)})
     edit_json(source / "config.json", n_positions=40_000)

@@ -7,30 +7,15 @@ import yaml
 from convert.config.settings import Settings
 from convert.families.family import Family
 from convert.sources.hub import HubRepo
+from convert.sources.licence import read_licence
 from convert.sources.repo import Repo
-from convert.sources.source import CARD, CONFIG
-
-LICENCE_KEYS = ("license", "license_name", "license_link")
-MAX_METADATA_CHARACTERS = 2**18
-
-
-def read_licence(repo: Repo) -> dict[str, str | list[str]]:
-    # Beside a bare weights file, a README is some project's, not the model's.
-    has_card = CARD in repo.sizes and (CONFIG in repo.sizes or isinstance(repo, HubRepo))
-    text = repo.fetch(CARD).read_text("utf-8-sig", errors="replace") if has_card else ""
-    front_matter = re.match(r"\s*---\n(.*?)\n---", text[:MAX_METADATA_CHARACTERS], re.DOTALL)
-    try:
-        metadata = yaml.safe_load(front_matter[1]) if front_matter else None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        return {}
-    found = {key: metadata.get(key) for key in LICENCE_KEYS} if isinstance(metadata, dict) else {}
-    return {k: v for k, v in found.items() if isinstance(v, str | list) and all(isinstance(s, str) for s in v)}
+from convert.sources.source import CONFIG
 
 
 def model_card(repo: Repo, family: Family, settings: Settings, dtype: str) -> bytes:
     is_hf = settings.target == "hf"
     metadata = {
-        **read_licence(repo),
+        **(read_licence(repo) if CONFIG in repo.sizes or repo.is_published else {}),
         **({"base_model": repo.repo_id} if isinstance(repo, HubRepo) else {}),
         "library_name": "transformers" if is_hf else "pytorch",
         "pipeline_tag": "text-generation",

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 
 class Digest(TypedDict):
@@ -13,11 +13,27 @@ class Digest(TypedDict):
     size: int
 
 
+class FileState(NamedTuple):
+    """Tells, within one run, whether a file has been written to or replaced."""
+
+    size: int
+    place: tuple[int, int]
+    times: tuple[int, int]
+
+
+def file_state(path: Path) -> FileState | None:
+    """None for anything but a file."""
+    if not path.is_file():
+        return None
+    stat = path.stat()
+    return FileState(stat.st_size, (stat.st_dev, stat.st_ino), (stat.st_mtime_ns, stat.st_ctime_ns))
+
+
 class Digests:
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(4)
         self._closed = threading.Event()
-        self._started: dict[tuple[int, ...], Future[Digest]] = {}
+        self._started: dict[FileState | Path, Future[Digest]] = {}
 
     def begin(self, paths: Iterable[Path]) -> None:
         """Get ahead on those of these files that exist."""
@@ -26,8 +42,7 @@ class Digests:
                 self._start(path)
 
     def _start(self, path: Path) -> Future[Digest]:
-        stat = path.stat()
-        state = stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        state = file_state(path) or path
         if state not in self._started:
             self._started[state] = self._pool.submit(self._hash, path)
         return self._started[state]

@@ -28,10 +28,14 @@ def read_zip(path: Path) -> dict[str, Tensor]:
     try:
         with zipfile.ZipFile(path) as archive:
             records = archive.infolist()
-    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+            is_stored = all(record.compress_type == zipfile.ZIP_STORED for record in records)
+            # torch can be told to write no CRCs, and never reads them.
+            if is_stored and any(record.CRC for record in records) and (name := archive.testzip()):
+                raise zipfile.BadZipFile(f"its record {name} fails its CRC")
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, EOFError, RuntimeError) as error:
         raise _damaged(path, error) from error
     # Mapped, a compressed record would load without complaint, as noise.
-    if any(record.compress_type != zipfile.ZIP_STORED for record in records):
+    if not is_stored:
         raise ConvertError(
             f"{path} is a compressed archive, which torch.save does not write.\n"
             "Unpack it if it holds a checkpoint; otherwise load it with torch.load and save it again."

@@ -19,7 +19,7 @@ from convert.sources.locate import locate
 from convert.sources.repo import Repo
 from convert.sources.source import Source, has_vocabulary, tokenizer_files
 
-RECIPE_VERSION = 1  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
+RECIPE_VERSION = 2  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
 
 
 def out_folder(out: str | None) -> Path:

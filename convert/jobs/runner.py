@@ -67,8 +67,8 @@ def _convert(job: Job) -> Result:
         destination = job.destination(dtype_name(plan.dtype))
         with destination.held():  # Another run may have built it while we waited.
             return _reuse(job, destination) or _result(job, BUILT, destination, pipeline.build(job, plan, destination))
-    except ConvertError:
-        repo.check(job.source.weights, job.digests)  # A corrupt download can look like any other fault.
+    except Exception:
+        repo.check(job.source.files(), job.digests)  # A corrupt or rewritten source can look like any other fault.
         raise
 
 

@@ -1,21 +1,24 @@
 """A folder, or a weights file with its neighbours."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 
-from convert.files.digests import Digests
+from convert.errors import ConvertError
+from convert.files.digests import Digests, FileState, file_state
 from convert.files.jsonfile import Json, json_bytes
 from convert.sources.repo import Repo
 
 
 class LocalRepo(Repo):
+    is_published = False
+
     def __init__(self, path: Path) -> None:
         # A file's own link is kept: in the Hub's cache, its neighbours are beside the link.
         self.path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         self.name, self.address = self.path.name, str(self.path)
-        self.chosen = None if path.is_dir() or path.suffix == ".json" else path.name
+        self.chosen = None if path.is_dir() or path.name == "config.json" else path.name
 
     def __str__(self) -> str:
         return str(self.path)
@@ -26,7 +29,21 @@ class LocalRepo(Repo):
 
     @cached_property
     def sizes(self) -> dict[str, int]:
-        return {path.name: path.stat().st_size for path in sorted(self.folder.iterdir()) if path.is_file()}
+        return {name: state.size for name, state in self._listed.items()}
+
+    @cached_property
+    def _listed(self) -> dict[str, FileState]:
+        """Taken before anything is read, so that `check` sees whatever is saved over it later."""
+        paths = [*sorted(self.folder.iterdir()), *sorted(self.folder.glob("additional_chat_templates/*"))]
+        states = {path.relative_to(self.folder).as_posix(): file_state(path) for path in paths}
+        return {name: state for name, state in states.items() if state}
+
+    def check(self, names: Collection[str], digests: Digests) -> None:
+        if changed := [name for name in names if file_state(self.folder / name) != self._listed[name]]:
+            raise ConvertError(
+                f"{self.folder / changed[0]} changed while it was being converted, so nothing was published.\n"
+                "Run again when it is no longer being written, or convert a copy."
+            )
 
     def reads_from(self, folder: Path) -> bool:
         files = [self.chosen] if self.chosen else self.sizes

@@ -13,6 +13,7 @@ from convert.files.jsonfile import Json, read_json
 class Repo(ABC):
     name: str  # Fit to share: never an absolute path.
     address: str  # Tells it from every other repo.
+    is_published = True  # Rather than a folder of the user's, which can hold anything and change at any time.
     chosen: str | None = None  # The weights file, if the user named one.
 
     @property
@@ -33,7 +34,7 @@ class Repo(ABC):
         return self.folder / name
 
     def check(self, names: Collection[str], digests: Digests) -> None:  # noqa: B027
-        """Hold fetched files against their publisher's hashes, where there are any."""
+        """Hold files against their publisher's hashes, or against their state when they were listed."""
 
     def only(self, names: Collection[str]) -> "Repo":
         part = copy.copy(self)

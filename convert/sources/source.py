@@ -1,12 +1,14 @@
 """Which of a repo's files make up its checkpoint."""
 
+import re
 from functools import cached_property
 from pathlib import PurePath
 
 from convert.errors import ConvertError
+from convert.sources.licence import CARD, licence_files
 from convert.sources.repo import Repo
 
-CONFIG, GENERATION_CONFIG, CARD = "config.json", "generation_config.json", "README.md"
+CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 TOKENIZER_FILES = (
     "tokenizer.json",
     "vocab.json",
@@ -19,13 +21,10 @@ TOKENIZER_FILES = (
     "chat_template.json",
 )
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".ckpt")
-PREFERRED = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-    "model.pth",
-)
+SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
+PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+# What trainers save beside a model, and what macOS leaves beside any file.
+NO_MODEL = re.compile(r"(optimizer|scheduler|scaler|rng_state|random_states|training_args|adapter_model)[_\d]*\.|\._")
 MAX_SHARDS = 10_000
 
 
@@ -38,50 +37,74 @@ def has_vocabulary(repo: Repo) -> bool:
 
 
 class Source:
-    def __init__(self, repo: Repo) -> None:
-        self.repo = repo
+    def __init__(self, repo: Repo, entry: str | None = None) -> None:
+        self.repo, self._named = repo, entry or repo.chosen
 
     @cached_property
     def entry(self) -> str:
         """The weights file, or the index of several."""
-        names = self.repo.sizes
-        if self.repo.chosen:
-            found = [self.repo.chosen] if self.repo.chosen in names else []
-        elif "model.safetensors" in names and "model.pth" in names:
-            found = ["model.safetensors", "model.pth"]  # Probably a conversion and its fine-tune.
-        else:
-            found = [name for name in PREFERRED if name in names][:1]
-            found = found or [name for name in names if PurePath(name).suffix in WEIGHT_SUFFIXES]
-        if "adapter_config.json" in names and all(name not in PREFERRED for name in found):
+        found = [name for name in self._candidates if not (self.twin and name in PICKLES)]
+        if "adapter_config.json" in self.repo.sizes:
             raise ConvertError(
-                f"{self.repo} holds only an adapter, not a model.\n"
+                f"{self.repo} holds {'an adapter beside the weights' if found else 'only an adapter, not a model'}.\n"
                 "Merge it into its base model (peft's merge_and_unload), save that, and convert it."
             )
         if not found:
             raise ConvertError(f"{self.repo} holds no weights: no {', '.join(WEIGHT_SUFFIXES)} file.")
         if len(found) > 1:
-            raise ConvertError(
-                f"{self.repo} holds several weights files and no index: {', '.join(found[:8])}.\n"
-                "Name the file that you mean or, if they are shards, restore their index.json."
-            )
+            raise self.ambiguity()
         return found[0]
+
+    @cached_property
+    def twin(self) -> "Source | None":
+        """A clone of a Hub repo has the model in both formats. That is one model only if their tensors are equal."""
+        names = sorted(self._candidates)
+        is_pair = len(names) == 2 and names[0] in SAFETENSORS and names[1] in PICKLES
+        return Source(self.repo, names[1]) if is_pair else None
+
+    def ambiguity(self) -> ConvertError:
+        return ConvertError(
+            f"{self.repo} holds several weights files, and any could be the model: "
+            f"{', '.join(self._candidates[:8])}.\n"
+            "Name the file or the index that you mean or, if they are shards, restore their index.json."
+        )
+
+    @cached_property
+    def _candidates(self) -> list[str]:
+        names = self.repo.sizes
+        if self._named and not re.fullmatch(
+            r"(?!.*\.index\.).*\.json", self._named
+        ):  # Other JSON stands for its folder.
+            return [self._named] if self._named in names else []
+        if self.repo.is_published:  # Its publisher means what transformers loads.
+            for usual in (SAFETENSORS, PICKLES):
+                if found := [name for name in usual if name in names]:
+                    return found + [name for name in names if name == "model.pth"]
+        found = [name for name in names if PurePath(name.removesuffix(".index.json")).suffix in WEIGHT_SUFFIXES]
+        shards = {shard for name in found if name.endswith(".index.json") for shard in self._index(name).values()}
+        return [name for name in found if name not in shards and not NO_MODEL.match(name)]
 
     @cached_property
     def index(self) -> dict[str, str] | None:
         """Each tensor's shard."""
-        if not self.entry.endswith(".index.json"):
+        if not self.entry.endswith(".json"):
             return None
-        index = self.repo.json(self.entry).get("weight_map")
-        if not index or not isinstance(index, dict) or not all(isinstance(v, str) for v in index.values()):
-            raise ConvertError(f"{self.entry} has no weight_map from tensor names to files. Download it again.")
+        index = self._index(self.entry)
         shards = set(index.values())
         if len(shards) > MAX_SHARDS:
             raise ConvertError(f"{self.entry} names more shards than the limit of {MAX_SHARDS:,}.")
         for shard in sorted(shards):
-            if PurePath(shard).name != shard or shard == ".." or "\\" in shard:
-                raise ConvertError(f"{self.entry} names the shard {shard!r}, outside its folder. Mend the index.")
             if shard not in self.repo.sizes:
                 raise ConvertError(f"{self.entry} names the shard {shard!r}, which is missing from {self.repo}.")
+        return index
+
+    def _index(self, name: str) -> dict[str, str]:
+        index = self.repo.json(name).get("weight_map")
+        if not index or not isinstance(index, dict) or not all(isinstance(v, str) for v in index.values()):
+            raise ConvertError(f"{name} has no weight_map from tensor names to files. Download it again.")
+        for shard in sorted(set(index.values())):
+            if PurePath(shard).name != shard or shard == ".." or "\\" in shard:
+                raise ConvertError(f"{name} names the shard {shard!r}, outside its folder. Mend the index.")
         return index
 
     @property
@@ -89,6 +112,9 @@ class Source:
         return sorted(set(self.index.values())) if self.index else [self.entry]
 
     def files(self) -> list[str]:
-        """Everything that a conversion reads."""
-        small = [name for name in (CONFIG, GENERATION_CONFIG, CARD) if name in self.repo.sizes]
-        return list(dict.fromkeys([*small, *tokenizer_files(self.repo), self.entry, *self.weights]))
+        """Everything that a conversion reads. Listing them fetches no card."""
+        repo = self.repo
+        small = [name for name in (CONFIG, GENERATION_CONFIG, CARD) if name in repo.sizes]
+        small += [] if repo.absent([CARD]) else licence_files(repo)
+        twin = self.twin.files() if self.twin else []
+        return list(dict.fromkeys([*small, *tokenizer_files(repo), self.entry, *self.weights, *twin]))

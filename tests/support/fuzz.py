@@ -11,13 +11,13 @@ from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from convert.artifact.card import read_licence
 from convert.artifact.manifest import read_manifest
 from convert.checkpoint import read_tensors
 from convert.config.overrides import from_command_line
 from convert.errors import ConvertError
 from convert.formats.reading import read_weights
 from convert.plan import make_plan
+from convert.sources.licence import read_licence
 from convert.sources.local import LocalRepo
 from convert.sources.locate import locate
 from convert.sources.source import Source
