@@ -1,12 +1,17 @@
-"""A stand-in for the Hub on loopback, with faults to order."""
+"""A stand-in for the Hub and its Xet storage on loopback, with faults to order."""
 
 import hashlib
 import json
 import re
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 REPO = "someone/tiny"
+GATED = {"X-Error-Code": "GatedRepo"}
+MASK = "*" * 64
+PAGE = "<!DOCTYPE html><html><body>Accès refusé: please sign in.</body></html>"
+XET_CHUNK = 2**14
 
 
 @dataclass
@@ -14,16 +19,27 @@ class Fault:
     request: str  # A pattern for "METHOD path", with " range" after a range request.
     status: int = 200
     headers: dict = field(default_factory=dict)
-    body: str = "whole"  # Or "dropped", or "corrupt".
+    body: str = "whole"  # Or "dropped", "corrupt", or a proxy's "page".
     times: int = 1000
+    encoding: str = "utf-8"  # Of the page.
 
 
 def is_large(name):
     return name.endswith((".safetensors", ".bin"))
 
 
-def git_hash(content):
-    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+def xet_hash(content):
+    return sha256(b"xet" + content)
+
+
+def xet_chunks(content):
+    """Each after its header: a version, the stored size, no compression, the size."""
+    parts = (content[start : start + XET_CHUNK] for start in range(0, len(content), XET_CHUNK))
+    return [(b"\0" + len(part).to_bytes(3, "little")) * 2 + part for part in parts]
 
 
 class Hub(ThreadingHTTPServer):
@@ -31,18 +47,25 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.faults, self.requests = {}, [], []
+        self.git_algorithm, self.locked, self.xet = "sha1", False, False  # Locked is gated, without access.
 
     @property
     def commit(self):
-        return git_hash(b"".join(self.files.values()))
+        return self.git_hash(b"".join(self.files.values()))
+
+    def git_hash(self, content):
+        return hashlib.new(self.git_algorithm, b"blob %d\0" % len(content) + content).hexdigest()
+
+    def etag(self, name):
+        return sha256(self.files[name]) if is_large(name) else self.git_hash(self.files[name])
 
     def downloads(self):
         return [line.rpartition("/")[2] for line in self.requests if re.fullmatch(r"GET \S*/resolve/\S*", line)]
 
     def listing(self):
         for name, content in self.files.items():
-            lfs = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 130}
-            entry = {"type": "file", "path": name, "size": len(content), "oid": git_hash(content)}
+            lfs = {"oid": MASK if self.locked else sha256(content), "size": len(content), "pointerSize": 130}
+            entry = {"type": "file", "path": name, "size": len(content), "oid": self.git_hash(content)}
             yield entry | ({"lfs": lfs} if is_large(name) else {})
 
 
@@ -54,11 +77,18 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append(line)
         fault = next((f for f in hub.faults if f.times and re.search(f.request, line)), Fault(""))
         fault.times -= 1
-        status, headers, body = self.answer(path) if fault.status == 200 else (fault.status, fault.headers, b"")
+        if fault.body == "page":
+            status, headers, body = fault.status, {"Content-Type": "text/html"}, PAGE.encode(fault.encoding)
+        elif fault.status != 200:
+            status, headers, body = fault.status, fault.headers, b""
+        elif path.startswith("/xet/"):
+            status, headers, body = self.answer_xet(path, int(span[1]) if span else 0)
+        else:
+            status, headers, body = self.answer(path)
+            if span and status == 200:
+                status, body = 206, body[int(span[1]) : int(span[2]) + 1 if span[2] else None]
         if fault.body == "corrupt":
             body = body[:-8] + bytes([body[-8] ^ 1]) + body[-7:]
-        if span and status == 200:
-            status, body = 206, body[int(span[1]) : int(span[2]) + 1 if span[2] else None]
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, str(value))
@@ -79,9 +109,36 @@ class Handler(BaseHTTPRequestHandler):
         if view != "resolve":
             content = list(hub.listing()) if view == "tree" else {"id": REPO, "sha": hub.commit}
             return 200, {}, json.dumps(content).encode()
-        content = hub.files[name]
-        etag = hashlib.sha256(content).hexdigest() if is_large(name) else git_hash(content)
-        return 200, {"ETag": f'"{etag}"', "X-Repo-Commit": hub.commit}, content
+        if hub.locked:
+            return 401, GATED, b""
+        headers = {"ETag": f'"{hub.etag(name)}"', "X-Repo-Commit": hub.commit}
+        if hub.xet and is_large(name):
+            headers |= {"X-Xet-Hash": xet_hash(hub.files[name]), "X-Xet-Refresh-Route": f"{hub.url}/xet/token"}
+        return 200, headers, hub.files[name]
+
+    def answer_xet(self, path, start):
+        """Each file is one run of chunks, in a block that has the file's own hash."""
+        hub = self.server
+        if path == "/xet/token":
+            access = {"X-Xet-Access-Token": "xet-secret", "X-Xet-Token-Expiration": int(time.time()) + 3600}
+            return 200, access | {"X-Xet-Cas-Url": f"{hub.url}/xet"}, b""
+        view, _, key = path.removeprefix("/xet/").rpartition("/")
+        content = next((content for content in hub.files.values() if xet_hash(content) == key), None)
+        if content is None or view not in ("v1/reconstructions", "block"):
+            return 404, {}, b""
+        chunks = xet_chunks(content)
+        if view == "block":
+            return 206, {}, b"".join(chunks)
+        if start >= len(content):
+            return 416, {}, b""
+        run = {"range": {"start": 0, "end": len(chunks)}}
+        stored = {"start": 0, "end": sum(map(len, chunks)) - 1}
+        plan = {
+            "offset_into_first_range": start,
+            "terms": [run | {"hash": key, "unpacked_length": len(content)}],
+            "fetch_info": {key: [run | {"url": f"{hub.url}/xet/block/{key}?signature=secret", "url_range": stored}]},
+        }
+        return 200, {}, json.dumps(plan).encode()
 
     def log_message(self, *_):
         pass
