@@ -4,24 +4,19 @@ The client is imported only to make a request, and a commit's listing is kept, s
 """
 
 import hashlib
-import re
-import uuid
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from convert.errors import ConvertError
 from convert.files.digests import Digests
-from convert.files.disk import replace_file
-from convert.files.jsonfile import Json, json_bytes, read_json
+from convert.files.jsonfile import Json
+from convert.sources.hub_cache import HASH, RepoCache, blob_hash, open_cache
 from convert.sources.repo import Repo
 
-SHA256_LENGTH, GIT_SHA1_LENGTH = 64, 40
-
-
-class Unreachable(ConvertError):
-    """The Hub gave no answer, so what the cache holds may stand in."""
+SHA256_LENGTH = 64
+LARGEST_IN_GIT = 64 * 2**20  # The Hub keeps larger files outside git, under their plain sha256.
+TEMPLATES = "additional_chat_templates"
 
 
 class HubRepo(Repo):
@@ -35,35 +30,29 @@ class HubRepo(Repo):
         return self.name
 
     @cached_property
-    def cache(self) -> Path:
-        from huggingface_hub import constants
+    def _cache(self) -> RepoCache:
+        return open_cache(self.repo_id)
 
-        return Path(constants.HF_HUB_CACHE, f"models--{self.repo_id.replace('/', '--')}").expanduser().resolve()
+    @property
+    def cache(self) -> Path:
+        return self._cache.folder
 
     @cached_property
     def commit(self) -> str:
-        if re.fullmatch("[0-9a-f]{40}", self.revision):
+        if HASH.fullmatch(self.revision):
             return self.revision
-        from convert.sources import hub_client
+        from convert.sources import hub_client, hub_faults
 
-        ref = self._ref
         try:
-            commit = hub_client.resolve(self.repo_id, self.revision)
-        except Unreachable:
-            if ref.is_file():
-                return ref.read_text().strip()
+            return hub_client.resolve(self.repo_id, self.revision)
+        except hub_faults.Unreachable:
+            if last := self._cache.ref(self.revision):
+                return last
             raise
-        if not ref.exists():  # Otherwise it moves in `check`, once the new commit is there to use offline.
-            _remember(ref, commit.encode())
-        return commit
-
-    @property
-    def _ref(self) -> Path:
-        return self.cache / "refs" / self.revision
 
     @property
     def folder(self) -> Path:
-        return self.cache / "snapshots" / self.commit / self.subfolder
+        return self._cache.snapshot(self.commit) / self.subfolder
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -71,31 +60,27 @@ class HubRepo(Repo):
 
     @cached_property
     def _entries(self) -> Json:
+        folders = (self.subfolder, self.subfolder / TEMPLATES)
         paths = {PurePosixPath(path): entry for path, entry in self._listing().items()}
-        return {path.name: entry for path, entry in paths.items() if path.parent == self.subfolder}
+        return {str(path.relative_to(self.subfolder)): entry for path, entry in paths.items() if path.parent in folders}
 
     def _listing(self) -> Json:
-        kept = self.cache / "listings" / f"{self.commit}.json"
-        if kept.is_file():
-            return read_json(kept)
-        from convert.sources import hub_client
+        if kept := self._cache.listing(self.commit):
+            return kept
+        from convert.sources import hub_client, hub_faults
 
         try:
             listing = hub_client.list_files(self.repo_id, self.commit)
-        except Unreachable:
-            # Another program filled the cache. It names each blob by the Hub's hash of it.
-            files = [path for path in self.folder.glob("*") if path.is_file()]
-            if not any(path.suffix in (".safetensors", ".bin", ".pth") for path in files):
+        except hub_faults.Unreachable:
+            # Another program may have filled the cache.
+            files = [path for path in self.folder.rglob("*") if path.is_file()]
+            own = (path for path in files if path.parent == self.folder)
+            if not any(path.suffix in (".safetensors", ".bin", ".pth") or path.name == self.chosen for path in own):
                 raise
             self._listed_from_cache = True
-            return {
-                str(self.subfolder / path.name): {
-                    "size": path.stat().st_size,
-                    "hash": path.readlink().name if path.is_symlink() else "",
-                }
-                for path in files
-            }
-        _remember(kept, json_bytes(listing))
+            snapshot = self._cache.snapshot(self.commit)
+            return {path.relative_to(snapshot).as_posix(): {"size": path.stat().st_size, "hash": ""} for path in files}
+        self._cache.keep_listing(self.commit, listing)
         return listing
 
     def identity(self, used: Callable[[], list[str]], digests: Digests) -> Json:
@@ -104,34 +89,56 @@ class HubRepo(Repo):
         return {"repo": self.name, "commit": self.commit, **partial}
 
     def fetch(self, name: str, advance: Callable[[int], None] = lambda _: None) -> Path:
-        path, expected = self.folder / name, self._entries[name]["hash"]
+        path = self.folder / name
         if not path.is_file():
             from convert.sources import hub_client
 
-            hub_client.download(self.repo_id, self.commit, str(self.subfolder / name), advance)
-            for abandoned in self.cache.glob(f"blobs/{expected}.*.incomplete"):  # By runs that were killed.
+            size = self._entries[name]["size"]
+            hub_client.download(self.repo_id, self.commit, str(self.subfolder / name), size, advance)
+            for abandoned in self.cache.glob(f"blobs/{self._hash(name)}.*.incomplete"):  # By runs that were killed.
                 abandoned.unlink(missing_ok=True)
-        if len(expected) == GIT_SHA1_LENGTH:  # The Hub has only git's hash for a small file.
-            content = path.read_bytes()
-            self._require(name, "git hash", hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest())
+        if self._may_be_in_git(name):
+            self._check_small(name)
+        if self.revision != self.commit and not self._cache.ref(self.revision):
+            self._cache.keep_ref(self.revision, self.commit)  # Later it moves in `check`, with a whole download.
         return path
 
     def check(self, names: Collection[str], digests: Digests) -> None:
-        large = [self.folder / name for name in names if len(self._entries[name]["hash"]) == SHA256_LENGTH]
-        for name, digest in digests.of(path for path in large if path.is_file()).items():
-            self._require(name, "sha256", digest["sha256"])
+        present = [name for name in names if (self.folder / name).is_file()]
+        digests.begin(self.folder / name for name in present)
+        for name in present:
+            if self._may_be_in_git(name):
+                self._check_small(name)
+            elif len(self._hash(name)) == SHA256_LENGTH:
+                (digest,) = digests.of([self.folder / name]).values()
+                self._require(name, digest["sha256"])
         if self.revision != self.commit and not self.absent(names):
-            _remember(self._ref, self.commit.encode())
+            self._cache.keep_ref(self.revision, self.commit)
 
-    def _require(self, name: str, kind: str, found: str) -> None:
-        path, expected = self.folder / name, self._entries[name]["hash"]
+    def _hash(self, name: str) -> str:
+        """The Hub's hash of a file, or nothing if it is unknown. A masked one must never condemn a file."""
+        listed = self._entries[name]["hash"]
+        return listed if HASH.fullmatch(listed) else blob_hash(self.folder / name)
+
+    def _may_be_in_git(self, name: str) -> bool:
+        return len(self._hash(name)) == len(self.commit) and self._entries[name]["size"] <= LARGEST_IN_GIT
+
+    def _check_small(self, name: str) -> None:
+        content = (self.folder / name).read_bytes()
+        # Where git uses SHA-256, its hashes look like the plain ones of the files kept outside it.
+        if hashlib.sha256(content).hexdigest() != self._hash(name):
+            git = hashlib.sha256 if len(self.commit) == SHA256_LENGTH else hashlib.sha1
+            self._require(name, git(b"blob %d\0" % len(content) + content).hexdigest())
+
+    def _require(self, name: str, found: str) -> None:
+        path, expected = self.folder / name, self._hash(name)
         if found == expected:
             return
         for bad in (path.resolve(), path):
             if bad.is_relative_to(self.cache.parent):
                 bad.unlink(missing_ok=True)
         raise ConvertError(
-            f"{name} of {self} is corrupt: its {kind} is {found}, and the Hub's is {expected}.\n"
+            f"{name} of {self} is corrupt: its hash is {found}, and the Hub's is {expected}.\n"
             "It has been removed from the cache. Run again to download it afresh."
         )
 
@@ -140,9 +147,3 @@ class HubRepo(Repo):
         from convert.sources import hub_client
 
         return hub_client.header(self.repo_id, self.commit, str(self.subfolder / name))
-
-
-def _remember(path: Path, content: bytes) -> None:
-    with suppress(OSError):  # A read-only cache only costs the next run a request.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, content, scratch=path.with_name(f".{uuid.uuid4().hex}"))

@@ -1,4 +1,4 @@
-"""Requests to the Hub: retried within a bound, and each fault with its own message."""
+"""Requests to the Hub, retried within a bound."""
 
 import time
 from collections.abc import Callable
@@ -8,14 +8,12 @@ import httpx2
 from huggingface_hub import HfApi, RepoFile, errors, hf_hub_download
 from tqdm import tqdm
 
-from convert.errors import ConvertError, first_line
 from convert.files.jsonfile import Json
-from convert.sources.hub import Unreachable
+from convert.sources.hub_faults import explained, is_fault, is_transient, may_pass
 
 T = TypeVar("T")
 WAITS = (0.5, 2.0, 5.0)
 TIMEOUT = 30
-LOG_IN = "run `hf auth login` or set HF_TOKEN"
 
 
 def resolve(repo_id: str, revision: str) -> str:
@@ -32,7 +30,7 @@ def list_files(repo_id: str, commit: str) -> Json:
         }
 
     resolve(repo_id, commit)  # Fails quickly offline, where the listing would back off for half a minute.
-    return _request(repo_id, files, waits=())
+    return _request(repo_id, files, backs_off=True)
 
 
 def header(repo_id: str, commit: str, path: str) -> dict[str, tuple[str, list[int]]]:
@@ -41,67 +39,40 @@ def header(repo_id: str, commit: str, path: str) -> dict[str, tuple[str, list[in
     return {name: (tensor.dtype, tensor.shape) for name, tensor in metadata.tensors.items()}
 
 
-def download(repo_id: str, commit: str, path: str, advance: Callable[[int], None]) -> None:
-    class Forwarded(tqdm):
-        def __init__(self, *_: Any, **__: Any) -> None:
-            super().__init__(disable=True)
+def download(repo_id: str, commit: str, path: str, size: int, advance: Callable[[int], None]) -> None:
+    counted = 0
 
-        def update(self, n: float | None = 1) -> None:
-            advance(int(n or 0))
+    def reach(position: int) -> None:
+        """Each retry has a bar of its own, and Xet has two, so only the furthest counts."""
+        nonlocal counted
+        if (new := min(position, size) - counted) > 0:
+            counted += new
+            advance(new)
+
+    class Forwarded(tqdm):
+        def __init__(self, *_: Any, initial: int = 0, **__: Any) -> None:
+            super().__init__(disable=True, initial=initial)
+
+        def update(self, n: int = 1) -> None:
+            self.n += n
+            reach(self.n)
 
     _request(f"{path} of {repo_id}", lambda: hf_hub_download(repo_id, path, revision=commit, tqdm_class=Forwarded))
+    reach(size)  # A blob that another commit shares is only linked.
 
 
-def _request(subject: str, call: Callable[[], T], waits: tuple[float, ...] | None = None) -> T:
-    remaining = list(WAITS if waits is None else waits)
+def _request(subject: str, call: Callable[[], T], backs_off: bool = False) -> T:
+    """`backs_off` says that the call itself retries transient faults, as the client's HEAD does."""
+    waits = list(WAITS)
     while True:
         try:
             return call()
-        except errors.LocalEntryNotFoundError as error:  # The client has done its own retries.
-            raise _explained(subject, error.__cause__ or error) from error
-        except (OSError, httpx2.HTTPError, errors.SafetensorsParsingError, errors.HFValidationError) as error:
-            if not (remaining and _may_pass(error)):
-                raise _explained(subject, error) from error
-        time.sleep(remaining.pop(0))
-
-
-def _status(error: BaseException) -> int:
-    return error.response.status_code if isinstance(error, errors.HfHubHTTPError) else 0
-
-
-def _may_pass(error: BaseException) -> bool:
-    dropped = isinstance(error, httpx2.RemoteProtocolError | httpx2.ReadError | httpx2.ReadTimeout)
-    return dropped or _status(error) == 429 or _status(error) >= 500
-
-
-def _explained(subject: str, error: BaseException) -> ConvertError:
-    status = _status(error)
-    if isinstance(error, errors.GatedRepoError):
-        return ConvertError(f"{subject} is gated. Accept its terms on its Hub page, then {LOG_IN}.")
-    if isinstance(error, errors.RevisionNotFoundError):
-        return ConvertError(f"{subject} has no such revision. Give revision= a branch, a tag or a commit.")
-    if isinstance(error, errors.RepositoryNotFoundError):
-        return ConvertError(
-            f"No such repo on the Hub, and no such path here: {subject}.\n"
-            f"Check the spelling; if it is private, {LOG_IN}."
-        )
-    if status == 401:
-        return ConvertError(f"The Hub wants a valid login for {subject} (401): {LOG_IN}.")
-    if status == 403:
-        return ConvertError(
-            f"The Hub refused access to {subject} (403).\nCheck your token's permissions and any proxy's rules."
-        )
-    if status == 404:
-        return ConvertError(f"{subject} was not found on the Hub (404). Check source= and revision=.")
-    if status == 429:
-        return Unreachable(f"The Hub's rate limit stopped {subject} (429). Wait a while, or {LOG_IN}.")
-    if status >= 500:
-        return Unreachable(f"The Hub is unavailable: it kept answering {status} for {subject}. Try again later.")
-    if _may_pass(error):
-        return Unreachable(f"The connection to the Hub kept dropping while fetching {subject}. Try again.")
-    if isinstance(error, httpx2.TransportError | errors.OfflineModeIsEnabled):
-        return Unreachable(
-            f"The Hub cannot be reached (offline?), and {subject} is not in the cache.\n"
-            "Run once with a connection and without HF_HUB_OFFLINE, or name a local folder."
-        )
-    return ConvertError(f"Fetching {subject} failed: {first_line(error)}")
+        except (OSError, ValueError, RuntimeError, httpx2.HTTPError, errors.SafetensorsParsingError) as error:
+            if not is_fault(error):
+                raise
+            in_head = isinstance(error, errors.LocalEntryNotFoundError)
+            cause = (error.__cause__ or error) if in_head else error
+            waited = (backs_off or in_head) and is_transient(cause)
+            if waited or not waits or not may_pass(cause):
+                raise explained(subject, cause) from error
+        time.sleep(waits.pop(0))

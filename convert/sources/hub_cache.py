@@ -1,0 +1,90 @@
+"""A repo's folder in huggingface_hub's cache, and the listings that we keep of it among the assets."""
+
+import json
+import re
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from convert.files.disk import replace_file
+from convert.files.jsonfile import Json, json_bytes
+
+HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+class RepoCache:
+    def __init__(self, folder: Path, assets: Path) -> None:
+        self.folder = folder
+        self._listings = assets / "checkpoint-convert" / folder.name.removeprefix("models--") / "listings"
+        self._old_listings = folder / "listings"  # Where earlier releases kept them.
+
+    def snapshot(self, commit: str) -> Path:
+        return self.folder / "snapshots" / commit
+
+    def ref(self, revision: str) -> str | None:
+        path = self.folder / "refs" / revision
+        return path.read_text().strip() if path.is_file() else None
+
+    def keep_ref(self, revision: str, commit: str) -> None:
+        if self.snapshot(commit).is_dir():  # To the Hub's tools, a ref without its snapshot is corruption.
+            with suppress(OSError):  # A read-only cache.
+                _write(self.folder / "refs" / revision, commit.encode(), self.folder)
+
+    def listing(self, commit: str) -> Json | None:
+        name = f"{commit}.json"
+        return _read_listing(self._listings / name) or _read_listing(self._old_listings / name)
+
+    def keep_listing(self, commit: str, listing: Json) -> None:
+        if _has_every_hash(listing):
+            with suppress(OSError):  # A read-only cache only costs the next run a request.
+                _write(self._listings / f"{commit}.json", json_bytes(listing), self._listings)
+
+    def tidy(self) -> None:
+        """Take out what earlier releases left here: listings, and refs to commits that were never fetched."""
+        with suppress(OSError):  # In a read-only cache they stay, and are read in place.
+            for ref in self.folder.glob("refs/**/*"):
+                if ref.is_file() and not self.snapshot(ref.read_text(errors="replace").strip()).is_dir():
+                    ref.unlink(missing_ok=True)
+            for path in self._old_listings.glob("*.json"):
+                if listing := _read_listing(path):
+                    _write(self._listings / path.name, json_bytes(listing), self._listings)
+                path.unlink(missing_ok=True)
+            if self._old_listings.is_dir():
+                self._old_listings.rmdir()
+            if [path.name for path in self.folder.iterdir()] in ([], ["refs"]):  # Nothing was ever fetched.
+                for empty in [*sorted(self.folder.glob("refs/**"), reverse=True), self.folder]:
+                    empty.rmdir()
+
+
+def open_cache(repo_id: str) -> RepoCache:
+    from huggingface_hub import constants  # Its `cached_assets_path` would import the HTTP client.
+
+    root, assets = (Path(path).expanduser().resolve() for path in (constants.HF_HUB_CACHE, constants.HF_ASSETS_CACHE))
+    folder = root / f"models--{repo_id.replace('/', '--')}"
+    for used in {folder, *(listings.parent for listings in root.glob("models--*/listings"))}:
+        RepoCache(used, assets).tidy()
+    return RepoCache(folder, assets)
+
+
+def blob_hash(path: Path) -> str:
+    """The cache names each blob by the Hub's hash of it. Empty where it holds copies rather than links."""
+    name = path.readlink().name if path.is_symlink() else ""
+    return name if HASH.fullmatch(name) else ""
+
+
+def _has_every_hash(listing: Json) -> bool:
+    """Without access to a gated repo, the Hub lists its files with asterisks for hashes."""
+    return all(isinstance(entry, dict) and HASH.fullmatch(str(entry.get("hash"))) for entry in listing.values())
+
+
+def _read_listing(path: Path) -> Json | None:
+    try:
+        listing = json.loads(path.read_bytes())
+    except (OSError, ValueError):  # The Hub can be asked again.
+        return None
+    return listing if isinstance(listing, dict) and _has_every_hash(listing) else None
+
+
+def _write(path: Path, content: bytes, scratch_folder: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, content, scratch=scratch_folder / f".{uuid.uuid4().hex}")
