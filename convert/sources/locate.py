@@ -17,6 +17,10 @@ HUB_URL = re.compile(
     r"(?:/(?P<view>tree|blob|resolve|commit)/(?P<revision>refs/pr/\d+|[^/?#]+)(?:/(?P<path>[^?#]*))?)?/?(?:[?#].*)?",
     re.ASCII,
 )
+MODEL_SUFFIXES = (*WEIGHT_SUFFIXES, ".gguf")
+FILE_SUFFIXES = (*MODEL_SUFFIXES, ".json", ".model", ".txt", ".jinja")  # A name with one is a path, never a Hub id.
+# The URL of any other file, such as config.json, stands for its folder.
+CHOOSABLE = (*(f"*{suffix}" for suffix in MODEL_SUFFIXES), "*.index.json", "tokenizer*.json", "*.model")
 
 
 def locate(text: str, revision: str | None = None) -> Repo:
@@ -32,7 +36,7 @@ def locate(text: str, revision: str | None = None) -> Repo:
     if "://" in text:
         raise ConvertError(f"{text} is not a model's address on huggingface.co. Download it and name the path.")
     repo_id = text.strip().rstrip("/")
-    if re.fullmatch(REPO_ID, repo_id, re.ASCII) and path.suffix not in WEIGHT_SUFFIXES:
+    if re.fullmatch(REPO_ID, repo_id, re.ASCII) and path.suffix not in FILE_SUFFIXES:
         return HubRepo(repo_id, _inside(revision))
     raise ConvertError(f"No such file or folder: {path}")
 
@@ -43,7 +47,7 @@ def _from_url(url: re.Match[str], revision: str | None) -> HubRepo:
         raise ConvertError(f"The URL names the revision {in_url}, and revision= names {revision}. Keep one.")
     path = PurePosixPath(_inside(unquote(url["path"] or "")) or "")
     is_file = url["view"] in ("blob", "resolve")
-    chosen = path.name if is_file and path.suffix in WEIGHT_SUFFIXES else None
+    chosen = path.name if is_file and any(map(path.match, CHOOSABLE)) else None
     repo_id = url["repo"].removesuffix(".git")
     return HubRepo(repo_id, _inside(revision or in_url), str(path.parent if is_file else path), chosen)
 

@@ -12,12 +12,11 @@ import torch
 import convert
 from convert.sources.locate import locate
 from tests.support.commands import contents
-from tests.support.hub import REPO, Fault
+from tests.support.hub import GATED, REPO, Fault
 from tests.support.models import as_bin, edit_json, edit_tensors, read_json
 
 SOURCE = f"source={REPO}"
 WEIGHTS = r"^GET \S*model.safetensors$"
-GATED = {"X-Error-Code": "GatedRepo"}
 
 
 def go_offline(hub):
@@ -201,6 +200,20 @@ def test_a_bin_in_a_subfolder_by_url(hub, source, model):
 )
 def test_pasted_addresses(typed, address):
     assert locate(typed).address == address
+
+
+@pytest.mark.parametrize(
+    "name", ["a.gguf", "b.safetensors.index.json", "tokenizer.json", "tokenizer-v2.json", "spiece.model"]
+)
+def test_the_url_of_a_file_names_that_file(name):
+    repo = locate(f"https://huggingface.co/a/b/blob/main/c/{name}")
+    assert (repo.chosen, repo.address) == (name, f"a/b/c/{name}@main")
+
+
+@pytest.mark.parametrize("path", ["runs/x.gguf", "t/tokenizer.json", "t/tokenizer.model", "model.bin.index.json"])
+def test_a_missing_file_is_not_taken_for_a_repo(hub, refused, path):
+    assert "No such file" in refused(f"source={path}")
+    assert not hub.requests
 
 
 def test_a_url_is_shown_without_its_secrets(refused):
