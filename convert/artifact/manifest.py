@@ -1,5 +1,6 @@
 """manifest.json: what an artifact was made from, and what it must contain."""
 
+import re
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
@@ -32,11 +33,16 @@ class Manifest:
 
     def mismatches(self, folder: Path, digests: Digests) -> dict[str, str]:
         """Each file that is "missing" or "changed"."""
-        found = digests.of(folder / name for name in self.files if (folder / name).is_file())
+        present = [folder / name for name in self.files if (folder / name).is_file()]
+        found = {
+            parent / name: digest
+            for parent in {path.parent for path in present}  # Digests knows files by their bare names.
+            for name, digest in digests.of(path for path in present if path.parent == parent).items()
+        }
         return {
             name: "changed" if (folder / name).exists() else "missing"
             for name, digest in self.files.items()
-            if found.get(name) != digest
+            if found.get(folder / name) != digest
         }
 
 
@@ -56,12 +62,23 @@ def read_manifest(folder: Path) -> Manifest | None:
     return Manifest(**{field.name: content[field.name] for field in fields(Manifest)})
 
 
+def listed_files(folder: Path) -> list[str]:
+    manifest = read_manifest(folder)
+    return list(manifest.files) if manifest else []
+
+
+def is_file_name(name: str) -> bool:
+    """Does it name a file in the folder or one level down, on every system? Windows drops a final dot or space."""
+    parts = name.split("/")
+    return len(parts) <= 2 and all(re.fullmatch(r"[^\\:\0]+(?<![. ])", part) for part in parts)
+
+
 def _is_well_formed(content: Json) -> bool:
     return (
         all(field.name in content for field in fields(Manifest))
         and all(isinstance(content[key], dict) for key in ("source", "recipe", "files"))
         and all(isinstance(content[key], dict | None) for key in ("verification", "sample"))
         and all(key in (content["verification"] or VERIFICATION_KEYS) for key in VERIFICATION_KEYS)
-        and all(Path(name).name == name and name not in ("", "..") for name in content["files"])
+        and all(is_file_name(name) and name != MANIFEST for name in content["files"])
         and all(isinstance(d, dict) and isinstance(d.get("size"), int) for d in content["files"].values())
     )
