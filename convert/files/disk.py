@@ -1,5 +1,6 @@
 """Free space and durability."""
 
+import errno
 import os
 import shutil
 from collections import Counter
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from convert.console.text import size_text
 from convert.errors import ConvertError
+
+UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 def require_space(needs: Iterable[tuple[Path, int]]) -> None:
@@ -24,17 +27,30 @@ def require_space(needs: Iterable[tuple[Path, int]]) -> None:
             )
 
 
-def sync(path: Path) -> None:
-    """Put a file's data, or a folder's list of entries, on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+def sync_file(path: Path) -> None:
+    """Put a file's data on the disk."""
+    _sync(path, os.O_RDWR, UNSUPPORTED)  # Windows syncs only what is open for writing.
+
+
+def sync_folder(path: Path) -> None:
+    """Put a folder's list of entries on the disk, where that can be asked for: Windows cannot open a folder."""
+    _sync(path, os.O_RDONLY, (*UNSUPPORTED, errno.EACCES, errno.EPERM, errno.EBADF))
+
+
+def _sync(path: Path, flags: int, harmless: tuple[int, ...]) -> None:
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(path, flags)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in harmless:
+            raise
 
 
 def replace_file(path: Path, content: bytes, scratch: Path) -> None:
     """Readers see the old content or the new, never a part."""
     scratch.write_bytes(content)
-    sync(scratch)
+    sync_file(scratch)
     scratch.replace(path)

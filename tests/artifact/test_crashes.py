@@ -7,8 +7,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections import namedtuple
-from itertools import count
+from collections import Counter, namedtuple
+from itertools import count, cycle, islice
 from pathlib import Path
 
 import pytest
@@ -17,9 +17,19 @@ import convert
 from convert import check
 from tests.support import victim
 from tests.support.commands import ROOT, contents
-from tests.support.models import hf_model, save
+from tests.support.models import hf_model, read_json, save
 
 KILLS = int(os.environ.get("KILLS", 12))
+THEIRS = {"notes.txt": b"mine", "runs/step1.pth": b"mine too"}
+SAVING_PROGRAM = """
+import pathlib, time
+step = 0
+while not pathlib.Path("../stop").exists():
+    pathlib.Path(f"step-{step}").write_text(str(step))
+    step += 1
+    time.sleep(0.002)
+print(step)
+"""
 
 
 @pytest.fixture
@@ -32,47 +42,79 @@ def finish(process):
     return process.exitcode
 
 
-def assert_next_run_succeeds(recipe):
+def add_their_files():
+    Path("out/runs").mkdir(parents=True)
+    for name, content in THEIRS.items():
+        Path("out", name).write_bytes(content)
+
+
+def identities():
+    return [Path("out", name).stat().st_ino for name in (".", *THEIRS)]
+
+
+def assert_next_run_succeeds(recipe, theirs):
     convert.run(**recipe)
     assert check.main(["out"]) == 0
     assert os.listdir() == ["out"]
+    assert not list(Path("out").glob(".*"))
+    ours = {"manifest.json", *read_json(Path("out/manifest.json"))["files"]}
+    assert {name: content for name, content in contents("out").items() if name not in ours} == theirs
 
 
 def test_kills_at_random_moments(recipe, tmp_path):
     recipe["source"] = save(hf_model(n_embd=256, n_layer=6), tmp_path / "larger")
     process, started = victim.start(recipe), time.perf_counter()
     assert finish(process) == 0
-    duration, generator, killed = time.perf_counter() - started, random.Random(0), 0
-    for attempt in range(20 * KILLS):
-        is_rebuild = attempt % 2
-        if not is_rebuild:
+    duration, generator, killed = time.perf_counter() - started, random.Random(0), Counter()
+    for state in islice(cycle(["absent", "only theirs", "built", "built"]), 20 * KILLS):
+        if state != "built":
             shutil.rmtree("out")
+        if state == "only theirs":
+            add_their_files()
+        before = state == "absent" or identities()
         process = victim.start(recipe | {"force": True, "format": generator.choice(["pth", "safetensors"])})
         time.sleep(generator.uniform(0, duration))
         process.kill()
-        killed += finish(process) == -signal.SIGKILL
-        if is_rebuild or Path("out").exists():
-            assert check.main(["out"]) == 0
-        assert_next_run_succeeds(recipe)
-        if killed == KILLS:
+        killed[state] += finish(process) == -signal.SIGKILL
+        if state == "absent":
+            assert not Path("out").exists() or check.main(["out"]) == 0
+            assert_next_run_succeeds(recipe, {})
+        else:
+            assert identities() == before
+            assert_next_run_succeeds(recipe, THEIRS)
+        if killed.total() - killed["absent"] == KILLS:
             break
-    assert killed == KILLS
+    assert killed.total() - killed["absent"] == KILLS
 
 
-@pytest.mark.parametrize("can_exchange", [True, False])
-def test_a_kill_before_each_change_to_the_folders(recipe, can_exchange):
+def test_a_kill_before_each_change_to_the_folder(recipe):
+    add_their_files()
+    before, verdicts = identities(), set()
     convert.run(**recipe)
-    Path("out/notes.txt").write_text("mine")
     for change in count():
-        status = finish(victim.start(recipe | {"dtype": "bf16"}, die_at_change=change, can_exchange=can_exchange))
-        if (can_exchange and sys.platform == "linux") or Path("out").exists():
-            assert check.main(["out"]) == 0
-        assert_next_run_succeeds(recipe)
-        assert Path("out/notes.txt").read_text() == "mine"
+        status = finish(victim.start(recipe | {"format": "safetensors"}, die_at_change=change))
+        verdicts.add(check.main(["out"]))
+        assert identities() == before
+        assert_next_run_succeeds(recipe, THEIRS)
         if status != -signal.SIGKILL:
             break
-    assert status == 0
-    assert change > 8
+    assert (status, verdicts) == (0, {0, 1})
+
+
+@pytest.mark.parametrize("is_rebuild", [False, True])
+def test_a_program_that_saves_into_the_folder_loses_nothing(recipe, is_rebuild):
+    Path("out").mkdir()
+    if is_rebuild:
+        convert.run(**recipe)
+    with subprocess.Popen([sys.executable, "-c", SAVING_PROGRAM], cwd="out", stdout=subprocess.PIPE) as program:
+        try:
+            wait_until(Path("out/step-0").exists)
+            assert convert.run(**recipe, force=True).status == "built"
+        finally:
+            Path("stop").touch()
+        saved = int(program.communicate(timeout=60)[0])
+    Path("stop").unlink()
+    assert_next_run_succeeds(recipe, {f"step-{step}": b"%d" % step for step in range(saved)})
 
 
 def test_a_write_that_fails_leaves_the_old_artifact(recipe):

@@ -104,18 +104,19 @@ def test_a_file_we_did_not_write_is_never_replaced(source, refused, name):
         assert name in refused(f"source={source}", "out=out", setting)
 
 
-def test_a_folder_that_could_not_be_carried_over_is_refused(source, built, refused, monkeypatch):
-    (built / "data").mkdir()
-    monkeypatch.setattr(os, "access", lambda path, _: Path(path).name != "data")
-    assert "data is read-only" in refused(f"source={source}", "out=out", "force=true")
+def test_out_may_be_the_working_directory(source):
+    Path("notes.txt").write_text("mine")
+    statuses = [convert.run(source=source, out=".", dtype=dtype).status for dtype in ("fp32", "bf16", "bf16")]
+    assert statuses == ["built", "built", "up to date"]
+    assert check.main(["."]) == 0
+    assert set(os.listdir()) == {"notes.txt", "manifest.json", *read_json(Path("manifest.json"))["files"]}
 
 
-def test_out_may_not_be_the_source_or_the_working_directory(built, refused):
+def test_out_may_not_be_the_source(built, refused):
     Path("link").symlink_to(built)
     Path("weights.pth").symlink_to(built / "model.pth")
     for spelling, out in (("out", "out/"), ("out/model.pth", "link"), ("weights.pth", "out")):
         assert "where the source is" in refused(f"source={spelling}", f"out={out}", "force=true")
-    assert "working directory" in refused("out=.")
 
 
 def test_files_get_the_umasks_permissions(source):

@@ -6,9 +6,10 @@ import resource
 import signal
 import sys
 from itertools import count
+from unittest import mock
 
 import convert
-from convert.artifact import destination
+from tests.support.commands import ROOT
 
 CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod")
 
@@ -18,18 +19,17 @@ def start(settings, **harm):
     context.set_forkserver_preload(["convert.pipeline", "convert.jobs.runner"])
     ready = context.Event()
     process = context.Process(target=_run, args=(settings, ready), kwargs=harm)
-    process.start()
+    with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):  # Or the server would import an installed copy.
+        process.start()
     assert ready.wait(120)
     return process
 
 
-def _run(settings, ready, die_at_change=None, can_exchange=True, largest_file=None):
+def _run(settings, ready, die_at_change=None, largest_file=None):
     changes = count()
     sys.addaudithook(
         lambda event, _: event in CHANGES and next(changes) == die_at_change and os.kill(os.getpid(), signal.SIGKILL)
     )
-    if not can_exchange:
-        destination._exchange = lambda *_: False
     if largest_file:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     ready.set()
