@@ -1,130 +1,96 @@
 """A checkpoint's own tokenizer, from its own files: tiktoken for GPT-2's vocabulary, tokenizers for any other."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
-import tiktoken
 import tokenizers
-from tiktoken_ext.openai_public import ENDOFTEXT, r50k_pat_str
 
 from convert.errors import first_line
-from convert.files.jsonfile import Json
 from convert.sources.repo import Repo
-from convert.sources.source import GENERATION_CONFIG, has_vocabulary
+from convert.text import chat, gpt2
+from convert.text.definition import END_OF_TEXT, GPT2, define
+from convert.text.faults import NoTokenizer, is_about_the_data
+from convert.text.files import VOCAB, Files
+from convert.text.roles import assign_roles
+from convert.text.settings import Settings, read_settings
 
-GPT2_FILES = {
-    "vocab.json": "196139668be63f3b5d6574427317ae82f612a97c5d1cdaf36ed2256dbf636783",
-    "merges.txt": "1ce1664773c50f3e0cc8842619a93edc4624525b728b188a9e0be33b7726adc5",
-    "tokenizer.json": "8414cab924d8b9b33013f0d221c5862f365ee9be39c5c2bfae8a5a9e970478a6",
-}
-ROLES = ("bos", "eos")
-TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-
-
-class NoTokenizer(Exception):
-    """Why text cannot be turned into this model's ids."""
+__all__ = ["NoTokenizer", "Tokenizer", "load_tokenizer", "read_tokenizer"]
 
 
 @dataclass(frozen=True)
 class Tokenizer:
     encode: Callable[[str], list[int]]
+    encode_bare: Callable[[str], list[int]]  # Puts no start or end token around the text.
     decode: Callable[[Sequence[int]], str]
     size: int
     start_ids: list[int]  # What stands for an empty prompt.
     stop_ids: list[int]
+    special: dict[str, int]  # The tokens that stand outside ordinary text.
+    roles: dict[str, str]  # "eos_token" and the like, each to its text.
+    kind: str  # The class of transformers that reads it.
+    chat_template: str | None
+
+    def render_chat(self, message: str) -> list[int]:
+        """One user's message, up to where the answer begins. The template writes any start token itself."""
+        return self.encode_bare(chat.render(self.chat_template, message, self.roles))
 
 
 def load_tokenizer(repo: Repo) -> Tokenizer:
-    if not has_vocabulary(repo):
-        raise NoTokenizer("there is no tokenizer.json, nor vocab.json with merges.txt; tokenizer= names one")
-    try:
-        config = repo.json("special_tokens_map.json") | repo.json("tokenizer_config.json")
-        added = _added_tokens(repo, config)
-        is_gpt2 = _has_gpt2_files(repo) and not added.keys() - {ENDOFTEXT}
-        if is_gpt2 and not config.get("add_prefix_space") and not config.get("add_bos_token"):
-            return _with_tiktoken(repo)
-        return _with_tokenizers(repo, config, added)
-    except Exception as error:  # tokenizers raises nothing narrower.
-        reason = first_line(error).replace(f"{repo.folder}/", "")
-        raise NoTokenizer(f"the tokenizer's files cannot be read ({reason}); tokenizer= names others") from error
+    """Raises NoTokenizer if there is none of a kind that is read here, and ConvertError if it is damaged."""
+    files = Files.of(repo)
+    return read_tokenizer(files, read_settings(files))
 
 
-def _has_gpt2_files(repo: Repo) -> bool:
-    present = [name for name in GPT2_FILES if name in repo.sizes]
-    hashes = (hashlib.sha256(repo.fetch(name).read_bytes()).hexdigest() == GPT2_FILES[name] for name in present)
-    return "vocab.json" in present and all(hashes)
-
-
-def _added_tokens(repo: Repo, config: Json) -> dict[str, Json]:
-    """By their text, in the order in which transformers adds them. Those named only by a role have no id yet."""
-    listed = [{"content": text, "id": id_} for text, id_ in repo.json("added_tokens.json").items()]
-    listed += [token | {"id": int(id_)} for id_, token in config.get("added_tokens_decoder", {}).items()]
-    added = {token["content"]: token for token in sorted(listed, key=lambda token: token["id"])}
-    named = (_text(config.get(f"{role}_token")) for role in (*ROLES, "unk", "sep", "pad", "cls", "mask"))
-    return added | {text: {"content": text, "special": True} for text in named if text and text not in added}
-
-
-def _with_tiktoken(repo: Repo) -> Tokenizer:
-    vocabulary = repo.json("vocab.json")
-    end = vocabulary.pop(ENDOFTEXT)
-    # The file spells each unprintable byte as a letter past U+00FF. In GPT-2's, a token's id is its merge rank.
-    unprintable = [*range(33), *range(127, 161), 173]
-    to_bytes = {256 + index: byte for index, byte in enumerate(unprintable)}
-    ranks = {token.translate(to_bytes).encode("latin-1"): rank for token, rank in vocabulary.items()}
-    encoding = tiktoken.Encoding("gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={ENDOFTEXT: end})
-    return Tokenizer(
-        encode=lambda text: encoding.encode(text, allowed_special="all"),
-        decode=lambda ids: encoding.decode([id_ for id_ in ids if id_ <= end]),
-        size=end + 1,
-        start_ids=[end],
-        stop_ids=list(dict.fromkeys([end, *_configured(repo, "eos")])),
-    )
-
-
-def _with_tokenizers(repo: Repo, config: Json, added: dict[str, Json]) -> Tokenizer:
-    is_complete = "tokenizer.json" in repo.sizes
-    if is_complete:
-        inner = tokenizers.Tokenizer.from_str(repo.fetch("tokenizer.json").read_text("utf-8-sig"))
-        inner.no_padding()
-        inner.no_truncation()
+def read_tokenizer(files: Files, settings: Settings) -> Tokenizer:
+    encode: Callable[[str], list[int]]
+    encode_bare: Callable[[str], list[int]]
+    if gpt2.is_stock(files, settings):
+        vocabulary = files.read(VOCAB)
+        encode = encode_bare = partial(_encode_gpt2, vocabulary)
+        decode = partial(_decode_gpt2, vocabulary)
+        kind, size, special = GPT2, gpt2.END_ID + 1, {END_OF_TEXT: gpt2.END_ID}
     else:
-        inner = _byte_level_bpe(repo)
-    if isinstance(inner.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel) and "add_prefix_space" in config:
-        inner.pre_tokenizer.add_prefix_space = bool(config["add_prefix_space"])
-    known = {token.content for token in inner.get_added_tokens_decoder().values()}
-    for text, token in added.items():
-        if text not in known:
-            inner.add_tokens([tokenizers.AddedToken(text, **{k: token[k] for k in TOKEN_FLAGS if k in token})])
-        if "id" in token and inner.token_to_id(text) != token["id"]:
-            raise ValueError(f"they disagree on the id of {text}")
-    own = {role: [inner.token_to_id(_text(config.get(f"{role}_token", ENDOFTEXT)))] for role in ROLES}
-    start, stop = ([id_ for id_ in own[role] + _configured(repo, role) if id_ is not None] for role in ROLES)
-    prefix = start[:1] if config.get("add_bos_token") and not is_complete else []
+        inner, kind = define(files, settings)
+        encode, encode_bare = partial(_encode, inner, True), partial(_encode, inner, False)
+        decode = partial(inner.decode, skip_special_tokens=False)
+        size, special = max(inner.get_vocab().values(), default=-1) + 1, _special_tokens(inner)
+    roles, stops = assign_roles(kind, settings, special)
+    starts = [special[roles["bos_token"]]] if "bos_token" in roles else settings.ids("bos_token_id") + stops
     return Tokenizer(
-        encode=lambda text: prefix + inner.encode(text).ids,
-        decode=lambda ids: inner.decode(list(ids), skip_special_tokens=False),
-        size=max(inner.get_vocab().values()) + 1,
-        start_ids=(start or stop)[:1],
-        stop_ids=list(dict.fromkeys(stop)),
+        encode=encode,
+        encode_bare=encode_bare,
+        decode=lambda ids: decode(list(ids)),
+        size=size,
+        start_ids=[id_ for id_ in starts if 0 <= id_ < size][:1],
+        stop_ids=stops,
+        special=special,
+        roles=roles,
+        kind=kind,
+        chat_template=chat.default_template(files),
     )
 
 
-def _byte_level_bpe(repo: Repo) -> tokenizers.Tokenizer:
-    files = (str(repo.fetch(name)) for name in ("vocab.json", "merges.txt"))
-    inner = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(*files))
-    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    inner.decoder = tokenizers.decoders.ByteLevel()
-    if inner.token_to_id(ENDOFTEXT) is not None:
-        inner.add_special_tokens([ENDOFTEXT])
-    return inner
+def _encode_gpt2(vocabulary: bytes, text: str) -> list[int]:
+    return gpt2.encoding(vocabulary).encode(text, allowed_special="all")
 
 
-def _text(token: Any) -> str:
-    return token["content"] if isinstance(token, dict) else token or ""
+def _decode_gpt2(vocabulary: bytes, ids: list[int]) -> str:
+    return gpt2.encoding(vocabulary).decode([id_ for id_ in ids if id_ <= gpt2.END_ID])
 
 
-def _configured(repo: Repo, role: str) -> list[int]:
-    ids = repo.json(GENERATION_CONFIG).get(f"{role}_token_id")
-    return [id_ for id_ in (ids if isinstance(ids, list) else [ids]) if isinstance(id_, int)]
+def _encode(inner: tokenizers.Tokenizer, framed: bool, text: str) -> list[int]:
+    try:
+        return inner.encode(text, add_special_tokens=framed).ids
+    except Exception as error:
+        if is_about_the_data(error):  # A word that it lacks, and no token for unknown words.
+            raise NoTokenizer(f"the tokenizer cannot encode the text ({first_line(error)})") from error
+        raise
+
+
+def _special_tokens(inner: tokenizers.Tokenizer) -> dict[str, int]:
+    special = {token.content: id_ for id_, token in sorted(inner.get_added_tokens_decoder().items())}
+    unknown = getattr(inner.model, "unk_token", None)
+    if unknown and (id_ := inner.token_to_id(unknown)) is not None:
+        special.setdefault(unknown, id_)
+    return special

@@ -1,0 +1,75 @@
+"""Which of a repo's files make up its tokenizer. A rerun imports this, so it stays light."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from convert.files.jsonfile import Json
+from convert.sources.repo import Repo
+
+DEFINITION, VOCAB, MERGES = "tokenizer.json", "vocab.json", "merges.txt"
+WORD_PIECES, MODEL = "vocab.txt", "tokenizer.model"
+SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
+TEMPLATE, OLD_TEMPLATE, MORE_TEMPLATES = "chat_template.jinja", "chat_template.json", "additional_chat_templates/"
+GENERATION, MODEL_CONFIG = "generation_config.json", "config.json"
+
+VOCABULARIES = (
+    *(DEFINITION, VOCAB, MERGES, WORD_PIECES, MODEL),
+    # These only travel.
+    *("spiece.model", "spm.model", "sentencepiece.model", "sentencepiece.bpe.model", "tiktoken.model"),
+    *("tekken.json", "emoji.json", "bpe.codes", "dict.txt"),
+)
+COMPANIONS = (SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS, TEMPLATE, OLD_TEMPLATE, GENERATION, MODEL_CONFIG)
+KINDS = {".json": DEFINITION, ".txt": WORD_PIECES, ".model": MODEL, ".tiktoken": MODEL}
+
+
+def tokenizer_files(repo: Repo) -> list[str]:
+    """All that a bundle may read. config.json is among them, for its tokenizer class and token ids."""
+    return [name for name in repo.sizes if _is_standard(name) or name == _chosen_vocabulary(repo)]
+
+
+@dataclass(frozen=True)
+class Files:
+    """One tokenizer's files, under the names that transformers looks for."""
+
+    repo: Repo
+    names: dict[str, str]  # From each of those to the name in the repo.
+
+    @classmethod
+    def of(cls, repo: Repo) -> "Files":
+        return cls(repo, {name: name for name in repo.sizes if _is_standard(name)})
+
+    @classmethod
+    def named(cls, repo: Repo) -> "Files":
+        """Where the user named a vocabulary file, the other vocabularies beside it do not count."""
+        folder, chosen = cls.of(repo), _chosen_vocabulary(repo)
+        if chosen is None:
+            return folder
+        companions = {name: name for name in folder.names if name not in VOCABULARIES}
+        if chosen in (VOCAB, MERGES):
+            return cls(repo, companions | {name: name for name in (VOCAB, MERGES) if name in folder})
+        if chosen in VOCABULARIES:
+            return cls(repo, companions | {chosen: chosen})
+        # The settings in a folder describe the vocabulary that has the standard name.
+        return cls(repo, ({} if folder.vocabularies else companions) | {KINDS[PurePath(chosen).suffix]: chosen})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    @property
+    def vocabularies(self) -> list[str]:
+        return [name for name in VOCABULARIES if name in self]
+
+    def read(self, name: str) -> bytes:
+        return self.repo.fetch(self.names[name]).read_bytes()
+
+    def json(self, name: str) -> Json:
+        return self.repo.json(self.names[name]) if name in self else {}
+
+
+def _is_standard(name: str) -> bool:
+    return name in VOCABULARIES or name in COMPANIONS or (name.startswith(MORE_TEMPLATES) and name.endswith(".jinja"))
+
+
+def _chosen_vocabulary(repo: Repo) -> str | None:
+    name = repo.chosen or ""
+    return name if name in VOCABULARIES or (PurePath(name).suffix in KINDS and name not in COMPANIONS) else None

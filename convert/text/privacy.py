@@ -1,0 +1,52 @@
+"""transformers saves the arguments that it was loaded with, secrets and paths among them, and artifacts get shared."""
+
+import json
+import re
+from typing import Any
+
+from convert.files.jsonfile import Json
+
+SECRET = re.compile(r"(?:hf|api_org)_[A-Za-z0-9]{30,}")
+PRIVATE_KEY = re.compile(
+    r"token|.*(auth_token|access_token|hub_token|hf_token|api_key|password|_path|_files?|_dir)"
+    r"|proxies|auto_map|trust_remote_code"
+)
+PATH = re.compile(r"(~?/|[A-Za-z]:\\)[\w.-]+[/\\].*")
+
+
+def has_secret(content: bytes) -> bool:
+    # Searching for the prefixes first is ten times faster, on a file of megabytes.
+    return (b"hf_" in content or b"api_org_" in content) and bool(SECRET.search(content.decode("latin-1")))
+
+
+def shareable(settings: Json) -> Json:
+    return {
+        key: _without_secrets(value)
+        for key, value in settings.items()
+        if not (PRIVATE_KEY.fullmatch(key) or _is_secret(value) or (isinstance(value, str) and PATH.fullmatch(value)))
+    }
+
+
+def shareable_definition(content: bytes) -> bytes:
+    """transformers 5 takes `use_auth_token=` for a special token, and adds its value to tokenizer.json."""
+    if not has_secret(content):
+        return content
+    definition = json.loads(content)
+    added = definition.get("added_tokens") if isinstance(definition, dict) else None
+    while isinstance(added, list) and added and _is_secret(added[-1]):
+        added.pop()
+    # One that other tokens follow is only masked, so that they keep their ids.
+    return SECRET.sub("<|removed|>", json.dumps(definition)).encode()
+
+
+def _is_secret(value: Any) -> bool:
+    text = value.get("content") if isinstance(value, dict) else value
+    return isinstance(text, str) and bool(SECRET.search(text))
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(item) for key, item in value.items() if not _is_secret(item)}
+    if isinstance(value, list):
+        return [_without_secrets(item) for item in value if not _is_secret(item)]
+    return value
