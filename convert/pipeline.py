@@ -15,7 +15,7 @@ from convert.jobs.job import Job
 from convert.plan import Plan, make_plan
 from convert.sources.local import LocalRepo
 from convert.sources.repo import Repo
-from convert.sources.source import CARD, CONFIG, GENERATION_CONFIG, tokenizer_files
+from convert.sources.source import CARD, CONFIG, GENERATION_CONFIG
 from convert.stages.download import download, download_size
 from convert.stages.emit import Output
 from convert.stages.recognise import recognise
@@ -23,6 +23,8 @@ from convert.stages.sample import sample
 from convert.stages.transform import dtype_name
 from convert.stages.validate import validate_sizes
 from convert.stages.verify import verify
+from convert.text.bundle import bundle
+from convert.text.files import tokenizer_files
 
 LIBRARIES = ("torch", "safetensors", "huggingface_hub", "tiktoken", "tokenizers", "hydra-core")
 
@@ -70,9 +72,19 @@ def build(job: Job, plan: Plan, destination: Destination) -> Manifest:
     """emit, verify, sample, publish."""
     settings, stage, blueprint = job.settings, job.progress.stage, plan.blueprint
     own = job.source.repo.only(job.source.weights) if blueprint.among_strangers else job.source.repo
-    tokenizer = job.tokenizer(own, None if blueprint.hf_config else blueprint.family.stock_tokenizer(blueprint.config))
+    preset = None if blueprint.hf_config else blueprint.family.stock_tokenizer(blueprint.config)
+    text = bundle(
+        own,
+        job.named_tokenizer,
+        job.stock_tokenizer(own, preset),
+        model_config=own.json(CONFIG) if blueprint.hf_config else {},
+        vocab_size=blueprint.config["vocab_size"],
+        context_length=blueprint.config["context_length"],
+        chat_template=None,
+    )
+    tokenizer = text.origin or own
     output = Output(plan.tensors, settings)
-    small_files = output.index | companions(plan, own, tokenizer, settings)
+    small_files = output.index | companions(plan, own, text, settings)
     names = [*output.shards, *small_files, MANIFEST]
     destination.guard(names, settings.force, job.digests)
     require_space([(destination.path, output.size + sum(map(len, small_files.values())))])

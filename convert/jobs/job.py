@@ -1,6 +1,8 @@
 """One conversion's source, recipe and folder, and whether its artifact is current. Imports no torch."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from convert.artifact.destination import Destination
@@ -17,7 +19,8 @@ from convert.mapping.table import TABLES, load_table
 from convert.sources.hub import HubRepo
 from convert.sources.locate import locate
 from convert.sources.repo import Repo
-from convert.sources.source import Source, has_vocabulary, tokenizer_files
+from convert.sources.source import Source
+from convert.text.files import tokenizer_files
 
 RECIPE_VERSION = 2  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
 
@@ -35,14 +38,10 @@ class Job:
         self.source = Source(repo or locate(settings.source or preset.repo, settings.revision))
         self.named_tokenizer = _tokenizer_repo(settings.tokenizer) if settings.tokenizer else None
 
-    def tokenizer(self, own: Repo, stock: str | None) -> Repo:
-        """The one named, else the source's own, else the preset that the book uses for a bare state dict."""
-        repo = self.named_tokenizer or own
-        if self.named_tokenizer and not has_vocabulary(repo):
-            raise ConvertError(f"tokenizer={repo} holds no tokenizer.json, nor vocab.json with merges.txt.")
+    def stock_tokenizer(self, own: Repo, preset: str | None) -> Callable[[], Repo] | None:
         # An artifact of ours without one came from a source whose vocabulary nobody knows.
-        is_artifact = MANIFEST in repo.sizes and read_manifest(repo.fetch(MANIFEST).parent)
-        return _tokenizer_repo(stock) if stock and not has_vocabulary(repo) and not is_artifact else repo
+        is_artifact = MANIFEST in own.sizes and read_manifest(own.fetch(MANIFEST).parent)
+        return partial(_tokenizer_repo, preset) if preset and not is_artifact else None
 
     def destination(self, dtype: str) -> Destination:
         """In a sweep, `out` holds every job's folder."""

@@ -7,33 +7,15 @@ from pathlib import PurePath
 from convert.errors import ConvertError
 from convert.sources.licence import CARD, licence_files
 from convert.sources.repo import Repo
+from convert.text.files import tokenizer_files
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "vocab.json",
-    "merges.txt",
-    "added_tokens.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-)
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".ckpt")
 SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 # What trainers save beside a model, and what macOS leaves beside any file.
 NO_MODEL = re.compile(r"(optimizer|scheduler|scaler|rng_state|random_states|training_args|adapter_model)[_\d]*\.|\._")
 MAX_SHARDS = 10_000
-
-
-def tokenizer_files(repo: Repo) -> list[str]:
-    return [name for name in TOKENIZER_FILES if name in repo.sizes]
-
-
-def has_vocabulary(repo: Repo) -> bool:
-    return "tokenizer.json" in repo.sizes or {"vocab.json", "merges.txt"} <= repo.sizes.keys()
 
 
 class Source:

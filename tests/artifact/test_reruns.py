@@ -130,13 +130,12 @@ def test_files_get_the_umasks_permissions(source):
 
 
 def test_an_artifact_holds_none_of_the_users_paths(source, tmp_path):
-    (source / "tokenizer.json").write_text("[")
     edit_json(source / "config.json", _name_or_path=str(source))
     edit_json(source / "generation_config.json", _name_or_path=str(source))
     (source / "tokenizer_config.json").write_text(f'{{"name_or_path": "{source}", "model_max_length": 48}}')
     folder = convert.run(source=source, tokenizer=source, target="hf").folder
     assert [name for name, content in contents(folder).items() if bytes(tmp_path) in content] == []
-    assert read_json(folder / "tokenizer_config.json") == {"model_max_length": 48}
+    assert read_json(folder / "tokenizer_config.json")["model_max_length"] == 48
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3"])

@@ -11,7 +11,8 @@ from safetensors.torch import save_file
 
 from convert.config.compose import compose
 from convert.sources.hub import HubRepo
-from convert.sources.source import Source, tokenizer_files
+from convert.sources.source import Source
+from convert.text.files import Files
 from tests.benchmarks.measure import WORK
 
 PEERS = {
@@ -74,7 +75,7 @@ def generated(name, family, sizes, dtype, shard_bytes=None, as_bin=False):
         (folder / f"{stem}.{suffix}.index.json").write_text(json.dumps({"weight_map": files}))
     config.save_pretrained(folder)
     vocabulary = published("gpt2-small")
-    for file in tokenizer_files(vocabulary):
+    for file in Files.of(vocabulary).vocabularies:
         shutil.copy(vocabulary.fetch(file), folder)
     return folder
 

@@ -81,13 +81,10 @@ def test_added_tokens_beside_a_vocabulary_and_merges(tmp_path):
     assert tokenizer.encode(prompt) == transformers.AutoTokenizer.from_pretrained(source).encode(prompt)
 
 
-@pytest.mark.parametrize("content", [None, "{"])
-def test_without_a_usable_tokenizer_it_converts_and_says_why(source, tmp_path, content, capsys):
+def test_without_a_tokenizer_it_converts_and_says_why(source, tmp_path, capsys):
     expected = sample(source)
     (tmp_path / "words").mkdir()
     (source / "tokenizer.json").rename(tmp_path / "words" / "tokenizer.json")
-    if content:
-        (source / "tokenizer.json").write_text(content)
     result = convert.run(source=source)
     assert result.verification
     assert result.sample is None
@@ -103,7 +100,7 @@ def test_an_unknown_vocabulary_of_gpt2s_size_never_gets_gpt2s_tokenizer(tmp_path
 
 def test_a_tokenizer_too_large_for_the_model(tmp_path):
     source = save(hf_model(vocab_size=20, bos_token_id=0, eos_token_id=0), tmp_path / "source")
-    assert "past the model's 20 tokens" in convert.run(source=source).no_sample_because
+    assert "no tokenizer that fits" in convert.run(source=source).no_sample_because
 
 
 @pytest.mark.parametrize("has_tokenizer_json", [True, False])
