@@ -2,11 +2,21 @@
 
 import shutil
 import subprocess
+import sys
+import sysconfig
+import venv
 import zipfile
+from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
+import convert
 from tests.support.commands import NOTEBOOK_SAMPLE, ROOT, imported, python
+from tests.support.hub import REPO
+from tests.support.models import hf_model, save
+from tests.support.vocabularies import ROOM, ROUTES
 
 SHIPPED = ("conf", "convert", "pyproject.toml", "README.md", "LICENSE", ".gitignore")
 
@@ -24,12 +34,29 @@ def wheel(checkout):
     built = python("-m", "build", checkout)
     assert built.returncode == 0, built.stderr
     (path,) = (checkout / "dist").glob("*.whl")
-    with zipfile.ZipFile(path) as archive:
-        metadata = archive.read(next(name for name in archive.namelist() if name.endswith("METADATA"))).decode()
-    required = [line for line in metadata.splitlines() if line.startswith("Requires-Dist") and "extra" not in line]
-    assert required
-    assert not any("transformers" in line for line in required)
     return path
+
+
+def requirements(wheel):
+    """What pyproject.toml asks for on this platform, without extras."""
+    with zipfile.ZipFile(wheel) as archive:
+        metadata = archive.read(next(name for name in archive.namelist() if name.endswith("METADATA"))).decode()
+    listed = [Requirement(line.partition(":")[2]) for line in metadata.splitlines() if line.startswith("Requires-Dist")]
+    return [needed for needed in listed if not needed.marker or needed.marker.evaluate({"extra": ""})]
+
+
+def lowest(requirement):
+    (floor,) = (clause.version for clause in requirement.specifier if clause.operator == ">=")
+    return f"{requirement.name}=={floor}"
+
+
+def environment_with_torch(folder):
+    """An empty environment but for a link to this one's torch, which takes minutes to install."""
+    venv.create(folder, symlinks=True)
+    site, torch = Path(sysconfig.get_path("purelib", vars={"base": folder})), distribution("torch")
+    for name in {file.parts[0] for file in torch.files} - {".."}:
+        (site / name).symlink_to(torch.locate_file(name))
+    return folder / "bin" / "python"
 
 
 def git_url(checkout):
@@ -39,10 +66,50 @@ def git_url(checkout):
     return f"git+{checkout.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_installed_copy_runs_the_main_job(package, checkout, tmp_path):
+CONVERT_EACH = "import convert, sys; print([convert.run(source=s, target='hf').sample for s in sys.argv[1:]])"
+
+
+@pytest.mark.parametrize("versions", ["newest", "lowest"])
+def test_the_wheel_works_at_both_ends_of_its_declared_ranges(versions, checkout, tmp_path, request, monkeypatch):
+    if versions == "lowest" and sys.version_info >= (3, 13):
+        pytest.skip("The lowest versions have no wheels for this Python.")
+    package, fresh = wheel(checkout), environment_with_torch(tmp_path / "fresh")
+    required = [needed for needed in requirements(package) if needed.name != "torch"]
+    assert "transformers" not in [needed.name for needed in required]
+    pins = map(lowest, required) if versions == "lowest" else []
+    alone = {"PYTHONPATH": ""}
+    installed = python("-m", "pip", "--python", fresh, "install", "--no-compile", package, *pins, env=alone)
+    assert installed.returncode == 0, installed.stderr
+    shutil.rmtree(checkout)
+
+    def run(*arguments):
+        done = subprocess.run([fresh, "-I", *arguments], capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert run("-m", "convert") == NOTEBOOK_SAMPLE + "\n"
+    sources = [save(hf_model("llama", vocab_size=ROOM), tmp_path / route.__name__, tokenizer=False) for route in ROUTES]
+    for route, source in zip(ROUTES, sources, strict=True):
+        route(source)
+    expected = [convert.run(source=source).sample for source in sources]
+    assert all(expected)
+    assert run("-c", CONVERT_EACH, *sources) == f"{expected}\n"
+    (sources[0] / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    chat = "import convert, sys; print(convert.load(sys.argv[1])[1].render_chat('Every'))"
+    assert run("-c", chat, sources[0]) == f"{convert.load(sources[0])[1].encode('Every')}\n"
+
+    # The preset above may have come from the cache, without the Hub's client.
+    hub = request.getfixturevalue("hub")
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    run("-m", "convert", f"source={REPO}")
+    assert "model.safetensors" in hub.downloads()
+
+
+def test_a_copy_installed_from_git_runs_the_main_job(checkout, tmp_path):
     site = tmp_path / "site"
-    installed = python("-m", "pip", "install", "--no-deps", "--target", site, package(checkout))
+    installed = python("-m", "pip", "install", "--no-deps", "--target", site, git_url(checkout))
     assert installed.returncode == 0, installed.stderr
     shutil.rmtree(checkout)
     env = {"PYTHONPATH": str(site)}
