@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from convert.errors import ConvertError
+from convert.version import __version__
 
 if TYPE_CHECKING:
     from convert.inference.decoder import Decoder
     from convert.jobs.result import Result
     from convert.text.tokenizer import Tokenizer
 
-__version__ = "0.1.0"
-__all__ = ["ConvertError", "load", "run"]
+__all__ = ["ConvertError", "__version__", "load", "run"]
 
 # A call changes and restores settings that torch keeps for the whole process, so calls from threads take turns.
 _ONE_CALL = threading.RLock()
@@ -35,17 +35,7 @@ def run(**settings: Any) -> Result:
 
 def load(folder: str | Path, device: str = "cpu") -> tuple[Decoder, Tokenizer | None]:
     """An artifact as a trainable module in eval mode, and its tokenizer if it has one."""
-    from convert.inference.devices import choose_device
-    from convert.loading import load_model
-    from convert.sources.local import LocalRepo
-    from convert.text.tokenizer import NoTokenizer, load_tokenizer
+    with _ONE_CALL:
+        from convert.jobs.load import load_artifact
 
-    path = Path(folder).expanduser()
-    if not path.exists():
-        raise ConvertError(f"No such file or folder: {path}")
-    repo = LocalRepo(path)
-    model = load_model(repo, choose_device(str(device).lower()), mapped=False)
-    try:
-        return model, load_tokenizer(repo)
-    except NoTokenizer:
-        return model, None
+        return load_artifact(Path(folder).expanduser(), str(device).lower())

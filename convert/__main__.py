@@ -9,10 +9,10 @@ import sys
 import textwrap
 from pathlib import Path
 
-from convert import __version__
 from convert.config import preset_names
 from convert.console.text import say
 from convert.errors import describe
+from convert.version import __version__
 
 SWEEP_FLAGS = ("-m", "--multirun")
 

@@ -30,8 +30,8 @@ def report(title: str, faults: Sequence[str], remedy: str) -> ConvertError:
 
 def unknown(kind: str, typed: str, choices: Iterable[str]) -> ConvertError:
     names = sorted(choices)
-    nearest = difflib.get_close_matches(typed.lower(), names, n=1, cutoff=0.5)
-    hint = f"Did you mean {nearest[0]}? " if nearest else ""
+    close = difflib.get_close_matches(typed.lower(), names, n=1, cutoff=0.5)
+    hint = f"Did you mean {close[0]}? " if close else ""
     return ConvertError(f"Unknown {kind} {typed!r}. {hint}Choices: {', '.join(names)}.")
 
 
@@ -39,11 +39,16 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA has a class for it."""
+    return "out of memory" in str(error).lower() or isinstance(error, MemoryError)
+
+
 def describe(error: Exception) -> str:
     """What to tell the user of any error."""
     if isinstance(error, ConvertError):
         return str(error)
-    if "out of memory" in str(error).lower() or isinstance(error, MemoryError):
+    if is_out_of_memory(error):
         return f"Out of memory: {first_line(error)}\nTry device=cpu, or a shorter sample."
     return without_secrets(
         f"Unexpected {type(error).__name__}: {first_line(error)}\n"

@@ -10,7 +10,7 @@ from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
 from convert.__main__ import main
-from convert.mapping import table
+from convert.mapping import files
 from tests.support.commands import contents
 from tests.support.hub import Hub
 from tests.support.models import hf_model, save
@@ -58,15 +58,15 @@ def refused(capsys):
 
 @pytest.fixture
 def edit_table(tmp_path, monkeypatch):
-    """Changes a copy of the tables. The edit gets the rules by their Hugging Face name."""
-    monkeypatch.setattr(table, "TABLES", shutil.copytree(table.TABLES, tmp_path / "mapping"))
+    """Changes a copy of the tables, each time from the original. The edit gets the rules by their stored name."""
+    shipped = files.TABLES
+    monkeypatch.setattr(files, "TABLES", shutil.copytree(shipped, tmp_path / "mapping"))
 
-    def apply(edit, family="gpt2"):
-        path = table.TABLES / f"{family}.yaml"
-        content = yaml.safe_load(path.read_text())
-        rules = {rule["hf"]: rule for rule in content["rules"]}
+    def apply(edit=lambda _: None, table="gpt2", **keys):
+        content = yaml.safe_load((shipped / f"{table}.yaml").read_text())
+        rules = {next(iter(rule.values())): rule for rule in content["rules"]}
         edit(rules)
-        path.write_text(yaml.safe_dump(content | {"rules": list(rules.values())}))
+        (files.TABLES / f"{table}.yaml").write_text(yaml.safe_dump(content | keys | {"rules": list(rules.values())}))
 
     return apply
 

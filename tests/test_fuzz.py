@@ -31,4 +31,6 @@ def inputs(parser, folder):
 def test_only_clean_refusals(parser, tmp_path):
     done = python("-m", "tests.support.fuzz", parser, *inputs(parser, tmp_path), env={"OMP_NUM_THREADS": "1"})
     assert done.returncode == 0, done.stderr[-3000:]
-    assert int(done.stdout) < 10_000
+    refusals = int(done.stdout)
+    assert refusals < 9_500, "The mutations hardly get past the first check."
+    assert refusals > 100 or parser in ("manifest", "card"), "Only those two pass over what they cannot read."

@@ -8,32 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convert
-from convert.inference.linear import linear
-from convert.mapping.operations import OPERATIONS
+from convert.inference.kernels import linear
 from convert.tensors import lazy
 from tests.support.models import assert_same_logits, book_model, hf_model, load_hf, save
 
 DTYPES = st.sampled_from([torch.float32, torch.bfloat16, torch.float16])
-NUMBERS = {
-    "transpose": st.just(1),
-    "split": st.integers(1, 4),
-    "scale_first": st.sampled_from([1, 0.25, 8]),
-    "pad": st.integers(0, 5),
-}
 
 
 def in_blocks(tensor, block_bytes):
     with patch.object(lazy, "BLOCK_BYTES", block_bytes):
         return torch.cat([tensor.read(box) for box in tensor.blocks()])
-
-
-@settings(max_examples=300)
-@given(st.data(), st.sampled_from(sorted(OPERATIONS)), st.lists(st.integers(4, 9), min_size=1, max_size=2), DTYPES)
-def test_an_operation_then_its_inverse_is_the_identity(data, name, shape, dtype):
-    values, number = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype), data.draw(NUMBERS[name])
-    there = OPERATIONS[name].forward([lazy.stored(values)], number)
-    (back,) = OPERATIONS[name].backward(there, number)
-    assert torch.equal(in_blocks(back, data.draw(st.integers(1, 200))).to(dtype), values)
 
 
 @given(st.integers(1, 40), st.integers(1, 500), DTYPES)
@@ -44,11 +28,11 @@ def test_the_mask_is_the_same_across_any_block_boundary(size, block_bytes, dtype
 @given(st.sampled_from([(), (1, 1), (3,), (2, 5)]), st.integers(1, 13), st.integers(1, 9), st.integers(0, 3))
 def test_every_route_of_linear_agrees_with_torch(batch, height, width, layout):
     torch.manual_seed(0)
-    x, bias, wide = torch.randn(*batch, width), torch.randn(height), torch.randn(width, 2 * height)
+    x, wide = torch.randn(*batch, width), torch.randn(width, 2 * height)
     offset = torch.randn(height + 1, width)[1:]
     weight = [offset, offset.clone(), torch.randn(width, height).T, wide[:, height:].T][layout]
     with torch.inference_mode():
-        torch.testing.assert_close(linear(x, weight, bias), torch.nn.functional.linear(x, weight, bias))
+        torch.testing.assert_close(linear(x, weight), torch.nn.functional.linear(x, weight))
 
 
 @settings(max_examples=25)

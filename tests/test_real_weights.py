@@ -121,3 +121,10 @@ def test_tiktoken_agrees_with_transformers():
         assert ours.decode(ours.encode(text)) == text
 
     agree()
+
+
+def test_a_mistyped_head_count_is_refused_and_the_right_one_named(refused):
+    (convert.run(sample={"max_new_tokens": 0}, verify=False).folder / "model.pth").rename("../model.pth")
+    for count in (4, 8, 16, 24):
+        assert "Pass n_heads=12" in refused("source=../model.pth", f"n_heads={count}", "out=out")
+    assert "other head counts" in convert.run(source="../model.pth", n_heads=12).verification["compared"]

@@ -1,7 +1,5 @@
 # How to read this table: docs/table.md
 body: model.
-embedding: tok_emb.weight
-head: out_head.weight
 
 rules:
   - {hf: embed_tokens.weight, native: tok_emb.weight}
@@ -22,4 +20,3 @@ rules:
 
 ignore:
   - "layers.{layer}.self_attn.rotary_emb.inv_freq"
-  - "trf_blocks.{layer}.att.mask"

@@ -1,7 +1,7 @@
 """manifest.json: what an artifact was made from, and what it must contain."""
 
 import re
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 from convert.errors import ConvertError
@@ -21,8 +21,9 @@ class Manifest:
     recipe: Json
     files: dict[str, Digest]
     libraries: dict[str, str]
-    verification: Json | None
-    sample: Json | None
+    verification: Json | None = None
+    sample: Json | None = None
+    left_out: list[str] = field(default_factory=list)
 
     @property
     def size(self) -> int:
@@ -33,16 +34,11 @@ class Manifest:
 
     def mismatches(self, folder: Path, digests: Digests) -> dict[str, str]:
         """Each file that is "missing" or "changed"."""
-        present = [folder / name for name in self.files if (folder / name).is_file()]
-        found = {
-            parent / name: digest
-            for parent in {path.parent for path in present}  # Digests knows files by their bare names.
-            for name, digest in digests.of(path for path in present if path.parent == parent).items()
-        }
+        found = digests.of(folder, [name for name in self.files if (folder / name).is_file()])
         return {
             name: "changed" if (folder / name).exists() else "missing"
             for name, digest in self.files.items()
-            if found.get(folder / name) != digest
+            if found.get(name) != digest
         }
 
 
@@ -59,7 +55,7 @@ def read_manifest(folder: Path) -> Manifest | None:
         raise ConvertError(f"{folder} has format version {version}, from a newer release. Upgrade to use it.")
     if version != FORMAT_VERSION or not _is_well_formed(content):
         return None
-    return Manifest(**{field.name: content[field.name] for field in fields(Manifest)})
+    return Manifest(**{key.name: content[key.name] for key in fields(Manifest) if key.name in content})
 
 
 def listed_files(folder: Path) -> list[str]:
@@ -75,7 +71,8 @@ def is_file_name(name: str) -> bool:
 
 def _is_well_formed(content: Json) -> bool:
     return (
-        all(field.name in content for field in fields(Manifest))
+        all(key.name in content for key in fields(Manifest) if key.name != "left_out")
+        and isinstance(content.get("left_out", []), list)
         and all(isinstance(content[key], dict) for key in ("source", "recipe", "files"))
         and all(isinstance(content[key], dict | None) for key in ("verification", "sample"))
         and all(key in (content["verification"] or VERIFICATION_KEYS) for key in VERIFICATION_KEYS)

@@ -1,12 +1,17 @@
 """Default folder names. Two different recipes never share one."""
 
 import hashlib
+import os
 import re
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from convert.config.settings import Settings
 from convert.sources.local import LocalRepo
 from convert.sources.repo import Repo
+
+
+def out_folder(out: str | None) -> Path:
+    return Path(os.path.expanduser(out or "artifacts"))
 
 
 def default_name(settings: Settings, repo: Repo, tokenizer: Repo | None, dtype: str) -> str:
@@ -26,7 +31,7 @@ def default_name(settings: Settings, repo: Repo, tokenizer: Repo | None, dtype: 
         name,
         any(unspelled) and hashlib.sha256(ascii(unspelled).encode()).hexdigest()[:8],
         dtype,
-        settings.target != "native" and settings.target,
+        settings.unusual_target,
         settings.format != settings.usual_format and settings.format,
         settings.approximate and "approximate",
     )

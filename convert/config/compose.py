@@ -4,24 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from convert.config import CONF
+from convert.config.hydra_internals import config_loader
 from convert.config.overrides import decoded
 from convert.config.settings import Preset, Sampling, Settings
 from convert.errors import ConvertError, first_line
 
 ConfigStore.instance().store(name="convert_settings", node=Settings)
-
-
-def config_loader() -> ConfigLoaderImpl:
-    return ConfigLoaderImpl(create_config_search_path(f"file://{CONF}"))
 
 
 def compose(overrides: Sequence[str]) -> Settings:

@@ -74,6 +74,10 @@ class Settings:
         return "safetensors" if self.target == "hf" else "pth"
 
     @property
+    def unusual_target(self) -> str | None:
+        return None if self.target == "native" else self.target
+
+    @property
     def uses_preset(self) -> bool:
         return self.source is None and self.revision is None
 

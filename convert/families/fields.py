@@ -1,10 +1,11 @@
 """Reads a config's values, within the stated limits."""
 
 import json
-import math
+from collections.abc import Mapping
 
 from convert.errors import ConvertError
 from convert.files.jsonfile import Json
+from convert.inference.activations import ACTIVATIONS
 
 MAX_LAYERS = 1024
 MAX_WIDTH = 2**18
@@ -39,17 +40,30 @@ def divisor(config: Json, key: str, of: str) -> int:
     return size(config, key)
 
 
-def other_epsilon(config: Json, key: str, fixed: float) -> Json:
-    # Some configs hold the float32 nearest to the usual value.
-    return {} if math.isclose(positive(config, key), fixed, rel_tol=1e-6) else {key: fixed}
-
-
 def setting(config: Json, key: str) -> str:
     return f"The config's {key}={json.dumps(config.get(key))[:100]}"
 
 
-def inexpressible(config: Json, key: str, feature: str, book_class: str) -> ConvertError:
+def activation(config: Json, key: str) -> str:
+    if not isinstance(config[key], str) or config[key] not in ACTIVATIONS:
+        raise unsupported(config, key, f"an activation other than {', '.join(ACTIVATIONS)}")
+    return config[key]
+
+
+def rate(config: Json, key: str) -> float:
+    """Dropout, which plays no part in what a model computes: a malformed one counts as none."""
+    value = config.get(key)
+    return value if isinstance(value, float) and 0 <= value < 1 else 0.0
+
+
+def refuse(config: Json, features: Mapping[str, str]) -> None:
+    for key, feature in features.items():
+        if config.get(key):
+            raise unsupported(config, key, feature)
+
+
+def unsupported(config: Json, key: str, feature: str) -> ConvertError:
     return ConvertError(
-        f"{setting(config, key)} asks for {feature}, which the book's {book_class} cannot express.\n"
-        "Run this model with transformers instead."
+        f"{setting(config, key)} asks for {feature}, which is not supported.\n"
+        "Run this model with the program that it was made for."
     )

@@ -35,11 +35,11 @@ class Digests:
         self._closed = threading.Event()
         self._started: dict[FileState | Path, Future[Digest]] = {}
 
-    def begin(self, paths: Iterable[Path]) -> None:
+    def begin(self, folder: Path, names: Iterable[str]) -> None:
         """Get ahead on those of these files that exist."""
-        for path in paths:
-            if path.is_file():
-                self._start(path)
+        for name in names:
+            if (folder / name).is_file():
+                self._start(folder / name)
 
     def _start(self, path: Path) -> Future[Digest]:
         state = file_state(path) or path
@@ -47,8 +47,8 @@ class Digests:
             self._started[state] = self._pool.submit(self._hash, path)
         return self._started[state]
 
-    def of(self, paths: Iterable[Path]) -> dict[str, Digest]:
-        started = {path.name: self._start(path) for path in paths}
+    def of(self, folder: Path, names: Iterable[str]) -> dict[str, Digest]:
+        started = {name: self._start(folder / name) for name in names}
         return {name: digest.result() for name, digest in started.items()}
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from convert.errors import ConvertError, first_line
 from convert.formats.stream import ALIGNMENT, Blocks, Sink
-from convert.tensors.lazy import Lazy
+from convert.tensors.encodings import Encoded
 
 STATE_DICT_KEYS = ("model_state_dict", "state_dict", "model", "module")
 STORAGES = {torch.float32: "FloatStorage", torch.bfloat16: "BFloat16Storage", torch.float16: "HalfStorage"}
@@ -32,7 +32,7 @@ def read_zip(path: Path) -> dict[str, Tensor]:
             # torch can be told to write no CRCs, and never reads them.
             if is_stored and any(record.CRC for record in records) and (name := archive.testzip()):
                 raise zipfile.BadZipFile(f"its record {name} fails its CRC")
-    except (zipfile.BadZipFile, NotImplementedError, ValueError, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, EOFError, RuntimeError, OSError) as error:
         raise _damaged(path, error) from error
     # Mapped, a compressed record would load without complaint, as noise.
     if not is_stored:
@@ -86,12 +86,12 @@ def _state_dict(path: Path, saved: object) -> dict[str, Tensor]:
     return tensors
 
 
-def payload(tensors: Mapping[str, Lazy]) -> Iterable[Lazy]:
+def payload(tensors: Mapping[str, Encoded]) -> Iterable[Encoded]:
     """A tensor that has several names is stored once."""
     return dict.fromkeys(tensors.values())
 
 
-def write(sink: Sink, tensors: Mapping[str, Lazy], blocks: Blocks) -> None:
+def write(sink: Sink, tensors: Mapping[str, Encoded], blocks: Blocks) -> None:
     keys = {tensor: str(index) for index, tensor in enumerate(payload(tensors))}
     # The sink cannot seek, so zipfile puts each CRC after its data and the file is hashed in one pass.
     with zipfile.ZipFile(cast(IO[bytes], sink), "w") as archive:
@@ -118,31 +118,25 @@ def _aligned_record(name: str, offset: int) -> zipfile.ZipInfo:
 
 @dataclass
 class _Storage:
-    tensor: Lazy
+    tensor: Encoded
 
 
-def _pickled(tensors: Mapping[str, Lazy], keys: Mapping[Lazy, str]) -> bytes:
+def _pickled(tensors: Mapping[str, Encoded], keys: Mapping[Encoded, str]) -> bytes:
     """What torch.save would pickle for these tensors, without allocating them."""
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, obj: object) -> Any:
             if not isinstance(obj, _Storage):
                 return None
-            kind = getattr(torch, STORAGES[obj.tensor.dtype])
-            return "storage", kind, keys[obj.tensor], "cpu", math.prod(obj.tensor.shape)
+            kind = getattr(torch, STORAGES[obj.tensor.encoding.dtype])
+            return "storage", kind, keys[obj.tensor], "cpu", math.prod(obj.tensor.values.shape)
 
         def reducer_override(self, obj: object) -> Any:
-            if not isinstance(obj, Lazy):
+            if not isinstance(obj, Encoded):
                 return NotImplemented
-            strides = tuple(math.prod(obj.shape[axis + 1 :]) for axis in range(len(obj.shape)))
-            return torch._utils._rebuild_tensor_v2, (
-                _Storage(obj),
-                0,
-                obj.shape,
-                strides,
-                False,
-                OrderedDict(),
-            )
+            shape = obj.values.shape
+            strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+            return torch._utils._rebuild_tensor_v2, (_Storage(obj), 0, shape, strides, False, OrderedDict())
 
     buffer = io.BytesIO()
     pickler = Pickler(buffer, protocol=2)

@@ -11,7 +11,7 @@ from torch import Tensor
 from convert.errors import ConvertError, first_line
 from convert.files.jsonfile import Json
 from convert.formats.stream import ALIGNMENT, Blocks, Sink
-from convert.tensors.lazy import Lazy
+from convert.tensors.encodings import Encoded
 
 CODES = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16", torch.float64: "F64"}
 
@@ -36,17 +36,17 @@ def placeholder(name: str, code: str, shape: list[int]) -> Tensor:
         raise ConvertError(f"The header gives {name} the impossible shape {shape}.") from error
 
 
-def payload(tensors: Mapping[str, Lazy]) -> Iterable[Lazy]:
+def payload(tensors: Mapping[str, Encoded]) -> Iterable[Encoded]:
     """The format cannot share data between names."""
     return tensors.values()
 
 
-def write(sink: Sink, tensors: Mapping[str, Lazy], blocks: Blocks) -> None:
+def write(sink: Sink, tensors: Mapping[str, Encoded], blocks: Blocks) -> None:
     header: Json = {"__metadata__": {"format": "pt"}}
     offset = 0
     for name, tensor in tensors.items():
         span = [offset, offset + tensor.nbytes]
-        header[name] = {"dtype": CODES[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
+        header[name] = {"dtype": CODES[tensor.encoding.dtype], "shape": tensor.values.shape, "data_offsets": span}
         offset += tensor.nbytes
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(8 + len(text)) % ALIGNMENT)

@@ -13,7 +13,7 @@ from typing import BinaryIO
 import torch
 
 from convert.files.digests import Digest
-from convert.tensors.lazy import Box, Lazy
+from convert.tensors.encodings import Encoded
 
 ALIGNMENT = 64
 MAX_WORKERS = 8  # More would only wait for the one thread that hashes.
@@ -24,14 +24,14 @@ SYNC_EVERY_BYTES = 256 * 2**20
 class Blocks:
     """The bytes of a sequence of tensors, prepared a bounded distance ahead of the writer."""
 
-    def __init__(self, tensors: Iterable[Lazy], pool: ThreadPoolExecutor, advance: Callable[[int], None]):
-        self._upcoming = (pool.submit(_bytes_of, t, box) for t in tensors for box in t.blocks())
+    def __init__(self, tensors: Iterable[Encoded], pool: ThreadPoolExecutor, advance: Callable[[int], None]):
+        self._upcoming = (pool.submit(t.read, box) for t in tensors for box in t.values.blocks())
         self._ready = deque(islice(self._upcoming, QUEUE_LENGTH))
         self._advance = advance
 
-    def of(self, tensor: Lazy) -> Iterator[memoryview]:
+    def of(self, tensor: Encoded) -> Iterator[memoryview]:
         """Tensors must be asked for in the order in which they were given."""
-        for _ in tensor.blocks():
+        for _ in tensor.values.blocks():
             self._ready.extend(islice(self._upcoming, 1))
             block = self._ready.popleft().result()
             yield block
@@ -39,7 +39,7 @@ class Blocks:
 
 
 @contextmanager
-def prepared(tensors: Iterable[Lazy], advance: Callable[[int], None]) -> Iterator[Blocks]:
+def prepared(tensors: Iterable[Encoded], advance: Callable[[int], None]) -> Iterator[Blocks]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # A block a core beats all cores on each block.
     try:
@@ -47,15 +47,6 @@ def prepared(tensors: Iterable[Lazy], advance: Callable[[int], None]) -> Iterato
             yield Blocks(tensors, pool, advance)
     finally:
         torch.set_num_threads(threads)
-
-
-def _bytes_of(tensor: Lazy, box: Box) -> memoryview:
-    block = tensor.read(box)
-    if block.ndim == 2 and block.stride(0) == 1:
-        # torch has a fast transpose only for dense input: gathering first is six times quicker.
-        block = block.t().contiguous().t()
-    flat = block.contiguous().as_strided([block.numel()], [1])
-    return flat.view(torch.uint8).numpy().data
 
 
 class Sink:

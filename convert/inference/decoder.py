@@ -1,13 +1,11 @@
 """What our native models share: the decoder's outline, its layers without initialisation, the KV cache."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from convert.inference.linear import linear
 
 
 class Linear(nn.Linear):
@@ -17,9 +15,6 @@ class Linear(nn.Linear):
     def reset_parameters(self) -> None:
         if not self.weight.is_meta:
             super().reset_parameters()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
 
 
 def blank(*shape: int) -> nn.Parameter:
@@ -67,6 +62,7 @@ class Decoder(nn.Module):
 
     trf_blocks: nn.ModuleList
     final_norm: nn.Module
+    out_head: nn.Module
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
@@ -77,31 +73,23 @@ class Decoder(nn.Module):
         """The first hidden state, and what every block needs to know of the positions."""
         raise NotImplementedError
 
-    def states(self, ids: Tensor, positions: Tensor, cache: list[KVCache] | None = None) -> Iterator[Tensor]:
-        x, placement = self.embed(ids, positions)
-        yield x
-        for layer, block in enumerate(self.trf_blocks):
-            x = block(x, placement, cache[layer] if cache else None)
-            yield x
-
-    def logits(self, x: Tensor) -> Tensor:
-        return self.get_submodule("out_head")(self.final_norm(x))
-
     def forward(self, ids: Tensor, cache: list[KVCache] | None = None, last: int | None = None) -> Tensor:
         """With `last`, only that many of the final tokens get logits."""
         start = cache[0].length if cache else 0
-        for x in self.states(ids, torch.arange(start, start + ids.shape[1]), cache):  # noqa: B007
-            pass
-        return self.logits(x[:, -last:] if last else x)
+        x, placement = self.embed(ids, torch.arange(start, start + ids.shape[1]))
+        for layer, block in enumerate(self.trf_blocks):
+            x = block(x, placement, cache[layer] if cache else None)
+        return self.out_head(self.final_norm(x[:, -last:] if last else x))
 
     def new_cache(self, capacity: int) -> list[KVCache]:
         return [KVCache(capacity) for _ in self.trf_blocks]
 
-    def adopt(self, tensors: Mapping[str, Tensor], buffers: Mapping[str, Tensor] | None = None) -> "Decoder":
+    def adopt(self, tensors: Mapping[str, Tensor]) -> "Decoder":
         """Take these tensors as they are, without a copy. One given under two names stays one parameter."""
-        shared = {id(tensor): nn.Parameter(tensor) for tensor in tensors.values() if tensor.is_floating_point()}
-        parameters = {name: shared[id(tensors[name])] for name, _ in self.named_parameters()}
-        for name, tensor in (parameters | {k: nn.Buffer(v) for k, v in (buffers or {}).items()}).items():
+        parameters, names = {}, dict(self.named_parameters())
+        for name, tensor in tensors.items():
+            if id(tensor) not in parameters:
+                parameters[id(tensor)] = nn.Parameter(tensor) if name in names else nn.Buffer(tensor)
             owner, _, attribute = name.rpartition(".")
-            setattr(self.get_submodule(owner), attribute, tensor)
+            setattr(self.get_submodule(owner), attribute, parameters[id(tensor)])
         return self.eval()

@@ -1,41 +1,41 @@
 """The pipeline stopped after validate, and its plan in words."""
 
+import re
 from collections.abc import Iterator
 
+from convert import pipeline
+from convert.artifact.recipe import Recipe
+from convert.console.progress import Progress
 from convert.console.text import columns, say, size_text
-from convert.jobs.job import Job
 from convert.jobs.result import PLANNED, Result
-from convert.pipeline import foresee, plan_from_headers
-from convert.plan import Plan
-from convert.stages.download import download_size
-from convert.stages.transform import dtype_name
+from convert.stages.download import check_destination, download_size
+from convert.stages.plan import Plan
 from convert.tensors.lazy import Lazy
 
 
-def dry_run(job: Job) -> Result:
-    plan, repo = plan_from_headers(job), job.source.repo
-    download = f"Download: {size_text(download_size(repo, job.source.files()))} from {repo}"
+def dry_run(recipe: Recipe, progress: Progress) -> Result:
+    plan = pipeline.plan(recipe, progress)
+    download = f"Download: {size_text(download_size(recipe))} from {recipe.source.repo}"
     if plan is None:
-        say(
-            download,
-            "The config passes. A PyTorch file's tensors cannot be listed before its download.",
-        )
-        return Result(PLANNED, None, seconds=job.progress.seconds())
-    output, destination = foresee(job, plan)
-    blueprint = plan.blueprint
+        say(download, "The config passes. A PyTorch file's tensors cannot be listed before its download.")
+        return Result(PLANNED, None, seconds=progress.seconds())
+    folder = check_destination(recipe, plan)
+    is_current = recipe.current_manifest(folder)
     say(
-        f"{blueprint.family.name}, {blueprint.config['n_layers']} layers; layer 0 stands for all of them.",
+        f"{plan.source.family.name}, {plan.source.spec.n_layers} layers; number 0 stands for all of them.",
         *columns(list(_rules(plan))),
         download,
-        f"Output: {size_text(output.size)}, {len(plan.tensors)} tensors in {dtype_name(plan.dtype)}",
-        "Names and shapes are valid."
-        + (" The artifact is already up to date." if job.current_manifest(destination.path) else ""),
+        f"Output: {size_text(plan.size)}, {len(plan.tensors)} tensors in {plan.fitted.encoding.name}",
+        "Names and shapes are valid." + (" The artifact is already up to date." if is_current else ""),
     )
-    return Result(PLANNED, destination.path, output.size, seconds=job.progress.seconds())
+    return Result(PLANNED, folder, plan.size, seconds=progress.seconds())
 
 
 def _rules(plan: Plan) -> Iterator[list[str]]:
-    for step in (step for step in plan.steps if step.layer == 0):
+    steps = [step for step in plan.way_in.steps + plan.way_out.steps if step.inputs != step.outputs]
+    for step in steps or plan.way_out.steps:
+        if all(re.search(r"\.[1-9]\d*\.", " ".join(names)) for names in (step.inputs, step.outputs)):
+            continue
         inputs, outputs = _described(step.inputs), _described(step.outputs)
         for line in range(max(len(inputs), len(outputs))):
             arrow = "" if line else " ".join(["->", *step.ops])

@@ -6,20 +6,20 @@ from dataclasses import asdict, replace
 
 from convert.artifact.destination import Destination
 from convert.artifact.manifest import Manifest
+from convert.artifact.recipe import Recipe
 from convert.config.settings import Settings
 from convert.console.progress import Progress
 from convert.console.text import say
 from convert.errors import ConvertError
-from convert.jobs.job import Job
 from convert.jobs.result import BUILT, UP_TO_DATE, Result
 from convert.jobs.summary import summary
 
 
 def run_job(settings: Settings, in_sweep: bool = False) -> Result:
     try:
-        job = Job(settings, Progress(), in_sweep)
-        with closing(job.digests):
-            result = _reuse_earlier(job) or _convert(job)
+        progress, recipe = Progress(), Recipe(settings, in_sweep)
+        with closing(recipe.digests):
+            result = _reuse_earlier(recipe, progress) or _convert(recipe, progress)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         remedy = "Free some disk space and run again." if full else "Check the path and its permissions."
@@ -28,52 +28,56 @@ def run_job(settings: Settings, in_sweep: bool = False) -> Result:
     return result
 
 
-def _reuse_earlier(job: Job) -> Result | None:
-    for destination in [] if job.settings.dry_run else job.earlier_destinations():
+def _reuse_earlier(recipe: Recipe, progress: Progress) -> Result | None:
+    for destination in [] if recipe.settings.dry_run else recipe.earlier_destinations():
         with destination.held():
-            if result := _reuse(job, destination):
+            if result := _reuse(recipe, destination, progress):
                 return result
     return None
 
 
-def _reuse(job: Job, destination: Destination) -> Result | None:
-    manifest, sampling = job.current_manifest(destination.path), job.settings.sample
+def _reuse(recipe: Recipe, destination: Destination, progress: Progress) -> Result | None:
+    manifest, settings = recipe.current_manifest(destination.path), recipe.settings
     if manifest is None:
         return None
-    if sampling.max_new_tokens and (manifest.sample or {}).get("settings") != asdict(sampling):
+    if settings.sample.max_new_tokens and (manifest.sample or {}).get("settings") != asdict(settings.sample):
+        from convert.inference.devices import choose_device
         from convert.pipeline import take_sample
 
-        manifest = replace(manifest, sample=take_sample(job, destination.path, list(manifest.files)))
+        sample = take_sample(destination.path, manifest.files, settings, choose_device(settings.device), progress)
+        manifest = replace(manifest, sample=sample)
         destination.update_manifest(manifest)
-    return _result(job, UP_TO_DATE, destination, manifest)
+    return _result(UP_TO_DATE, settings, destination, manifest, progress)
 
 
-def _convert(job: Job) -> Result:
-    repo = job.source.repo
-    if job.settings.device not in ("auto", "cpu"):
-        from convert.inference.devices import choose_device
-
-        choose_device(job.settings.device)
-    if not job.settings.dry_run:
-        job.digests.begin(repo.folder / name for name in job.source.files())  # On a core that the import leaves idle.
-    with job.progress.stage("import"):
+def _convert(recipe: Recipe, progress: Progress) -> Result:
+    settings = recipe.settings
+    if not settings.dry_run:
+        recipe.begin_hashing()  # On a core that the import leaves idle.
+    with progress.stage("import"):
         from convert import pipeline
+        from convert.inference.devices import choose_device
         from convert.jobs.dry_run import dry_run
-        from convert.stages.transform import dtype_name
-    if job.settings.dry_run:
-        return dry_run(job)
+    device = choose_device(settings.device)
+    if settings.dry_run:
+        return dry_run(recipe, progress)
     try:
-        plan = pipeline.fetch_and_plan(job)
-        destination = job.destination(dtype_name(plan.dtype))
-        with destination.held():  # Another run may have built it while we waited.
-            return _reuse(job, destination) or _result(job, BUILT, destination, pipeline.build(job, plan, destination))
+        plan = pipeline.prepare(recipe, progress)
+        destination = recipe.destination(plan.fitted.encoding.name)
+        with destination.held():
+            if result := _reuse(recipe, destination, progress):  # Another run built it while we waited.
+                return result
+            manifest = pipeline.build(recipe, plan, device, destination, progress)
     except Exception:
-        repo.check(job.source.files(), job.digests)  # A corrupt or rewritten source can look like any other fault.
+        recipe.check_inputs()  # A corrupt or rewritten source can look like any other fault.
         raise
+    return _result(BUILT, settings, destination, manifest, progress)
 
 
-def _result(job: Job, status: str, destination: Destination, manifest: Manifest) -> Result:
-    sample = (manifest.sample if job.settings.sample.max_new_tokens else None) or {}
+def _result(
+    status: str, settings: Settings, destination: Destination, manifest: Manifest, progress: Progress
+) -> Result:
+    sample = (manifest.sample if settings.sample.max_new_tokens else None) or {}
     return Result(
         status=status,
         folder=destination.path,
@@ -81,5 +85,6 @@ def _result(job: Job, status: str, destination: Destination, manifest: Manifest)
         verification=manifest.verification,
         sample=sample.get("text"),
         no_sample_because=sample.get("skipped"),
-        seconds=job.progress.seconds(),
+        left_out=manifest.left_out,
+        seconds=progress.seconds(),
     )

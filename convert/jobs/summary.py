@@ -19,12 +19,16 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
     if check := result.verification:
         relative = f"relative error {check['relative_error']:.1e}, tolerance {check['tolerance']:.0e}"
         yield "Verified", f"largest logit error {check['logit_error']:.1e}; {relative}; on {check['device']}"
+        if compared := check.get("compared"):
+            yield "Compared", "; ".join(compared)
         for cause in ("rounding", "approximation"):
             if cost := check.get(cause):
                 kept = f"the top token stays for {cost['same_top_token']:.0%} of {check['tokens']} probes"
                 yield cause.capitalize(), f"moves logits by up to {cost['logit_error']:.2g}; {kept}"
     else:
         yield "Not verified", "verify=false"
+    for thing in result.left_out:
+        yield "Left out", thing
     if result.no_sample_because:
         yield "No sample", result.no_sample_because
     yield "Seconds", ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in result.seconds.items())

@@ -27,30 +27,22 @@ def join(tensors: list[Lazy], _: float) -> list[Lazy]:
 
 
 def scale_first(tensors: list[Lazy], factor: float) -> list[Lazy]:
-    return tensors if factor == 1 else [lazy.scaled(tensors[0], factor), *tensors[1:]]
+    return [lazy.scaled(tensors[0], factor), *tensors[1:]]
 
 
 def unscale_first(tensors: list[Lazy], factor: float) -> list[Lazy]:
     return scale_first(tensors, 1 / factor)
 
 
-def pad(tensors: list[Lazy], extra_rows: float) -> list[Lazy]:
-    return [lazy.stacked([t, lazy.zeros((int(extra_rows), *t.shape[1:]), t.dtype)]) for t in tensors]
-
-
-def crop(tensors: list[Lazy], extra_rows: float) -> list[Lazy]:
-    return [lazy.rows(tensor, 0, tensor.shape[0] - int(extra_rows)) for tensor in tensors]
-
-
 class Operation(NamedTuple):
     forward: Function
     backward: Function
+    takes_quantity: bool = False  # Otherwise its number is how many tensors the rule names.
     idle_at: float | None = None  # The number for which it changes nothing.
 
 
 OPERATIONS = {
     "transpose": Operation(transpose, transpose),
     "split": Operation(split, join),
-    "scale_first": Operation(scale_first, unscale_first, idle_at=1),
-    "pad": Operation(pad, crop, idle_at=0),
+    "scale_first": Operation(scale_first, unscale_first, takes_quantity=True, idle_at=1),
 }

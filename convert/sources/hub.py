@@ -105,13 +105,12 @@ class HubRepo(Repo):
 
     def check(self, names: Collection[str], digests: Digests) -> None:
         present = [name for name in names if (self.folder / name).is_file()]
-        digests.begin(self.folder / name for name in present)
+        digests.begin(self.folder, present)
         for name in present:
             if self._may_be_in_git(name):
                 self._check_small(name)
             elif len(self._hash(name)) == SHA256_LENGTH:
-                (digest,) = digests.of([self.folder / name]).values()
-                self._require(name, digest["sha256"])
+                self._require(name, digests.of(self.folder, [name])[name]["sha256"])
         if self.revision != self.commit and not self.absent(names):
             self._cache.keep_ref(self.revision, self.commit)
 

@@ -51,5 +51,5 @@ class LocalRepo(Repo):
         return linked or super().reads_from(folder)
 
     def identity(self, used: Callable[[], list[str]], digests: Digests) -> Json:
-        files = digests.of(self.folder / name for name in sorted(used()))
+        files = digests.of(self.folder, sorted(used()))
         return {"sha256": hashlib.sha256(json_bytes(files)).hexdigest()}

@@ -42,7 +42,7 @@ class Repo(ABC):
         return part
 
     def reads_from(self, folder: Path) -> bool:
-        return self.folder.is_relative_to(folder.resolve())
+        return self.folder == folder.resolve()
 
     def absent(self, names: Collection[str]) -> list[str]:
         return [name for name in names if not (self.folder / name).is_file()]

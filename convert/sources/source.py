@@ -7,7 +7,6 @@ from pathlib import PurePath
 from convert.errors import ConvertError
 from convert.sources.licence import CARD, licence_files
 from convert.sources.repo import Repo
-from convert.text.files import tokenizer_files
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".ckpt")
@@ -93,10 +92,14 @@ class Source:
     def weights(self) -> list[str]:
         return sorted(set(self.index.values())) if self.index else [self.entry]
 
+    @property
+    def is_absent(self) -> bool:
+        return bool(self.repo.absent(self.weights))
+
     def files(self) -> list[str]:
-        """Everything that a conversion reads. Listing them fetches no card."""
+        """All that a conversion reads but the tokenizer's. Listing them fetches no card."""
         repo = self.repo
         small = [name for name in (CONFIG, GENERATION_CONFIG, CARD) if name in repo.sizes]
         small += [] if repo.absent([CARD]) else licence_files(repo)
         twin = self.twin.files() if self.twin else []
-        return list(dict.fromkeys([*small, *tokenizer_files(repo), self.entry, *self.weights, *twin]))
+        return list(dict.fromkeys([*small, self.entry, *self.weights, *twin]))

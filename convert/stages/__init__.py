@@ -1,1 +1,1 @@
-"""download -> recognise -> remap -> transform -> validate -> emit -> verify -> sample"""
+"""One file a stage. pipeline.py has their order."""

@@ -1,111 +1,69 @@
-"""Tell the family and the layout from the config and the tensors' names, or say why this is no model of ours."""
+"""Tell the family and the layout from the tensors' names and the config."""
 
-import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
-from torch import Tensor
-
-from convert.checkpoint import bare_names
 from convert.errors import ConvertError
-from convert.families import FAMILIES
-from convert.families.family import Family, layer_count
+from convert.families.architecture import Architecture, Model, shapes_of
+from convert.families.family import Family
+from convert.families.layout import Layout, Tensors
+from convert.families.registry import FAMILIES
 from convert.files.jsonfile import Json
-from convert.mapping.table import Table, as_pattern, load_table
-
-RESAVE = "Convert the model that it was made from."
-CLASSIFIER = f"a classifier head, so it generates no text. {RESAVE}"
-REFUSED_SETTINGS = {
-    "quantization_config": f"its weights are quantised. {RESAVE}",
-    "auto_map": "it needs custom code, which is never run and may compute anything. Use transformers for it.",
-}
-REFUSED_TENSORS = {
-    r"\.lora[._]": "unmerged LoRA weights. Add each low-rank product into its layer's weight and save again.",
-    r"\.(qweight|qzeros|SCB|weight_scale|absmax|_packed_params)\b": f"quantised weights. {RESAVE}",
-    r"^(score|classifier|qa_outputs)\.|^out_head\.bias$": CLASSIFIER,
-    r"\.experts\.|\.ff\.gate\.weight$": "a mixture of experts. Only dense models convert.",
-}
+from convert.sources.checkpoint import Stored, unwrapped
+from convert.stages.remap import Leg
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class Checkpoint:
     family: Family
-    table: Table
-    tensors: dict[str, Tensor]  # The source's, under bare names.
-    config: Json  # The book's.
-    hf_config: Json | None  # The source's own, if it has Hugging Face's layout.
-    approximated: Json = field(default_factory=dict)
-    among_strangers: bool = False  # The config.json beside the weights, and so all else there, is another model's.
+    layout: Layout
+    tensors: Tensors
+    config: Json  # In the layout's own spelling, complete.
+    spec: Architecture
+    saved: Json  # The config beside the weights, if it is theirs.
+    objection: str | None  # Why it is not. Then nothing else that lies there is taken for theirs either.
+
+    @property
+    def heads_were_typed(self) -> bool:
+        return self.layout.heads_key is not None and not (self.saved.keys() & {"n_heads", "n_embd", "model_type"})
+
+    @cached_property
+    def way_in(self) -> Leg:
+        return Leg(self.layout, self.config, shapes_of(self.family.module(self.spec)))
+
+    def model(self, tensors: Tensors) -> Model:
+        return Model(self.family.module, self.spec, {name: tensors[name] for name in self.way_in.expected})
 
 
-def recognise(saved: Json, tensors: dict[str, Tensor], n_heads: int | None, approximate: bool) -> Blueprint:
+def recognise(stored: Stored, n_heads: int | None = None) -> Checkpoint:
     """With no tensors, the config alone is judged."""
-    for key, reason in REFUSED_SETTINGS.items():
-        if saved.get(key):
-            raise ConvertError(f"The config has {key}: {reason}")
-    if saved.get("is_causal") is False:
-        raise ConvertError("The config has is_causal=false, and the book's classes have only causal attention.")
-    family, table, is_hf = _best_match(saved, tensors)
-    tensors = bare_names(tensors, table.body)
-    if not is_hf:
-        _refuse_tensors(tensors)
-        _refuse_narrow_head(tensors, table)
-        own = saved if _describes(saved, tensors, table) else {}
-        config = family.from_book(tensors, own, n_heads)
-        blueprint = Blueprint(family, table, tensors, config, None, among_strangers=own != saved)
+    tensors = unwrapped(stored.tensors)
+    family, layout = _match(tensors, stored.config)
+    named = layout.named(tensors)
+    objection = layout.objection(stored.config, named) if stored.config else None
+    saved = {} if objection else stored.config
+    try:
+        config = layout.complete(saved, named, n_heads)
+    except ConvertError as error:
+        if objection:
+            raise ConvertError(f"{error}\nThe config.json that is there is another model's: {objection}.") from error
+        raise
+    spec = layout.architecture(config)
+    if n_heads not in (None, spec.n_heads):
+        raise ConvertError(
+            f"n_heads={n_heads} contradicts the model's config, which says {spec.n_heads}. "
+            "Drop n_heads=, or correct that config."
+        )
+    return Checkpoint(family, layout, named, config, spec, saved, objection)
+
+
+def _match(tensors: Tensors, config: Json) -> tuple[Family, Layout]:
+    for family in FAMILIES.values():
+        for layout in family.layouts.values():
+            if layout.matches(tensors, config):
+                return family, layout
+    if "model_type" in config and "tok_emb.weight" not in tensors:
+        finding = f"The config's model_type={config['model_type']} is"
     else:
-        hf = family.complete(saved, tensors, n_heads)
-        blueprint = Blueprint(family, table, tensors, family.from_hf(hf), hf, family.nearest(hf))
-        _refuse_tensors(tensors)
-        if blueprint.approximated and not approximate:
-            changes = "; ".join(f"{key} is {hf[key]}, not {new}" for key, new in blueprint.approximated.items())
-            raise ConvertError(
-                f"The book's {family.book_class} can only approximate this model: {changes}.\n"
-                "Pass approximate=true to convert it anyway and have the error measured."
-            )
-    if n_heads not in (None, blueprint.config["n_heads"]):
-        raise ConvertError(
-            f"n_heads={n_heads} contradicts the config.json beside the weights, which says "
-            f"{blueprint.config['n_heads']}. Drop n_heads=, or correct that file."
-        )
-    return blueprint
-
-
-def _best_match(saved: Json, tensors: dict[str, Tensor]) -> tuple[Family, Table, bool]:
-    """The family and layout whose table knows the most names. For Hugging Face's, model_type has the last word."""
-    tables = {name: load_table(name) for name in FAMILIES}
-    scores = {}
-    for name, table in tables.items():
-        patterns = {as_pattern(tensor) for tensor in bare_names(tensors, table.body)}
-        scores[name, True] = len(patterns & {as_pattern(rule.source) for rule in table.rules})
-        spellings = [*(native for rule in table.rules for native in rule.native), *(v.source for v in table.variants)]
-        scores[name, False] = len(patterns & set(map(as_pattern, spellings)))
-    name, is_hf = max(scores, key=scores.__getitem__)
-    if is_hf and "model_type" in saved:
-        name = str(saved["model_type"])
-        if name not in FAMILIES:
-            kind = "a mixture of experts" if "moe" in name or "mixtral" in name else "another architecture"
-            raise ConvertError(f"The config's model_type={name} is {kind}. These convert: {', '.join(FAMILIES)}.")
-    elif tensors and not scores[name, is_hf]:
-        _refuse_tensors(tensors)
-        raise ConvertError(
-            f"Tensors such as {', '.join(list(tensors)[:3])} belong to another architecture. "
-            f"These convert: {', '.join(FAMILIES)}."
-        )
-    return FAMILIES[name], tables[name], is_hf
-
-
-def _describes(saved: Json, tensors: dict[str, Tensor], table: Table) -> bool:
-    widths = [tensors[name].shape[-1:] for name in (table.embedding, table.head) if name in tensors]
-    return (saved.get("emb_dim"),) in widths and saved.get("n_layers") == layer_count(tensors)
-
-
-def _refuse_tensors(tensors: dict[str, Tensor]) -> None:
-    for pattern, reason in REFUSED_TENSORS.items():
-        if found := next((name for name in tensors if re.search(pattern, name)), None):
-            raise ConvertError(f"{found} shows that this checkpoint has {reason}")
-
-
-def _refuse_narrow_head(tensors: dict[str, Tensor], table: Table) -> None:
-    head, embedding = tensors.get(table.head), tensors.get(table.embedding)
-    if head is not None and embedding is not None and head.numel() < embedding.numel() // 2:
-        raise ConvertError(f"{table.head} {tuple(head.shape)} shows that this checkpoint has {CLASSIFIER}")
+        finding = f"Tensors such as {', '.join(list(tensors)[:3])} belong to"
+    raise ConvertError(f"{finding} another architecture. These convert: {', '.join(FAMILIES)}.")

@@ -1,31 +1,47 @@
 """Generate text from the emitted files."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import asdict
 
 import torch
 from torch import Tensor
 
-from convert.config.settings import Sampling
-from convert.errors import ConvertError
+from convert.config.settings import Sampling, Settings
+from convert.console.progress import Advance
+from convert.console.text import say
+from convert.errors import ConvertError, is_out_of_memory
+from convert.families.architecture import Model
 from convert.files.jsonfile import Json
-from convert.inference.arithmetic import full_precision
 from convert.inference.decoder import Decoder
-from convert.inference.linear import kernels_for
-from convert.loading import load_model
+from convert.inference.devices import CPU
+from convert.inference.kernels import full_precision, kernels_for
+from convert.inference.streamed import with_copies, with_views
 from convert.sources.repo import Repo
-from convert.text.tokenizer import NoTokenizer, Tokenizer, load_tokenizer
+from convert.targets.registry import TARGETS
+from convert.text.tokenizer import NoTokenizer, Tokenizer
 
 
-def sample(artifact: Repo, sampling: Sampling, device: torch.device, advance: Callable[[int], None]) -> Json:
+def sample(model: Model, artifact: Repo, settings: Settings, device: torch.device, advance: Advance) -> Json:
     """The settings with the text, or with the reason why there is none."""
+    sampling = settings.sample
     try:
-        tokenizer = load_tokenizer(artifact)
-        model = load_model(artifact, device, mapped=True)
-        prompt = _prompt_ids(tokenizer, sampling.prompt, model.config["vocab_size"])
+        tokenizer = TARGETS[settings.target].tokenizer(artifact)
+        prompt = _prompt_ids(tokenizer, sampling.prompt, model.spec.vocab_size)
     except NoTokenizer as reason:
         return {"settings": asdict(sampling), "text": None, "skipped": str(reason)}
-    new = generate(model, prompt, sampling, tokenizer.size, tokenizer.stop_ids, advance)
+
+    def generate_on(device: torch.device) -> list[int]:
+        module = model.module(model.spec)
+        module = with_views(module, model.tensors) if device == CPU else with_copies(module, model.tensors, device)
+        return generate(module, prompt, sampling, tokenizer.size, tokenizer.stop_ids, device, advance)
+
+    try:
+        new = generate_on(device)
+    except RuntimeError as error:
+        if device == CPU or not is_out_of_memory(error):
+            raise
+        say(f"The model does not fit in the memory of {device}, so the sample runs on the CPU.")
+        new = generate_on(CPU)
     # Decoded together, because a token's spelling can depend on the one before it.
     continuation = tokenizer.decode(prompt + new)[len(tokenizer.decode(prompt)) :]
     return {"settings": asdict(sampling), "text": sampling.prompt + continuation}
@@ -46,20 +62,21 @@ def generate(
     sampling: Sampling,
     vocabulary: int,
     stop_ids: Collection[int],
-    advance: Callable[[int], None] = lambda _: None,
+    device: torch.device,
+    advance: Advance,
 ) -> list[int]:
     """The new ids, each below `vocabulary`, up to but without a stop token."""
-    weight, context = model.tok_emb.weight, model.config["context_length"]
+    context = model.config["context_length"]
     generator = torch.Generator().manual_seed(sampling.seed)
     cache = model.new_cache(min(context, len(prompt) + sampling.max_new_tokens))
     ids = list(prompt)
-    with full_precision(weight.device):
+    with full_precision(device):
         for _ in range(sampling.max_new_tokens):
             if len(ids) > context:
                 cache = []  # The window slides, so every position changes and nothing cached holds.
             unseen = ids[cache[0].length :] if cache else ids[-context:]
             with kernels_for(len(unseen)):
-                logits = model(torch.tensor([unseen], device=weight.device), cache, last=1)
+                logits = model(torch.tensor([unseen], device=device), cache, last=1)
             token = _choose(logits[0, 0, :vocabulary].float().cpu(), sampling, generator)
             if token in stop_ids:
                 break

@@ -1,19 +1,11 @@
-"""Values: transpose, split, tie and cast. Lazy tensors in, lazy tensors out."""
+"""Values: transpose, split and tie. Lazy tensors in, lazy tensors out."""
 
-from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
-
-from convert.errors import ConvertError
+from convert.families.layout import Tensors
 from convert.mapping.operations import OPERATIONS
-from convert.mapping.table import Table
-from convert.stages.remap import Move
-from convert.tensors import lazy
-from convert.tensors.lazy import Box, Lazy
-
-Quantities = Callable[[int], Mapping[str, float]]
+from convert.stages.remap import Leg, Move, Routing
+from convert.tensors.lazy import Lazy
 
 
 @dataclass(frozen=True)
@@ -23,69 +15,35 @@ class Step:
     inputs: dict[str, Lazy]
     outputs: dict[str, Lazy]
     ops: list[str]
-    layer: int
 
 
-def transform(tensors: Mapping[str, Lazy], moves: Iterable[Move], quantities: Quantities) -> list[Step]:
-    return [_apply(move, {name: tensors[name] for name in move.inputs}, quantities(move.layer)) for move in moves]
+@dataclass(frozen=True)
+class Transformed:
+    routing: Routing
+    steps: list[Step]
+    tensors: dict[str, Lazy]
+
+    def origins(self) -> dict[str, str]:
+        return {name: next(iter(step.inputs)) for step in self.steps for name in step.outputs}
 
 
-def outputs(steps: Iterable[Step]) -> dict[str, Lazy]:
-    return {name: tensor for step in steps for name, tensor in step.outputs.items()}
+def transform(tensors: Tensors, routing: Routing, leg: Leg) -> Transformed:
+    steps = [_apply(move, tensors, leg) for move in routing.moves]
+    made = {name: tensor for step in steps for name, tensor in step.outputs.items()}
+    made |= leg.buffers if leg.backward else leg.layout.implied(leg.config, made, leg.expected)
+    return Transformed(routing, steps, made)
 
 
-def _apply(move: Move, inputs: dict[str, Lazy], quantities: Mapping[str, float]) -> Step:
+def _apply(move: Move, tensors: Tensors, leg: Leg) -> Step:
+    inputs = {name: tensors[name] for name in move.inputs}
     values, applied = list(inputs.values()), []
-    try:
-        for op in reversed(move.ops) if move.backward else move.ops:
-            name, _, quantity = op.partition(" ")
-            operation = OPERATIONS[name]
-            number = quantities[quantity] if quantity else max(len(move.inputs), len(move.outputs))
-            if number != operation.idle_at:
-                function = operation.backward if move.backward else operation.forward
-                values = function(values, number)
-                applied.append(function.__name__)
-        return Step(inputs, dict(zip(move.outputs, values, strict=True)), applied, move.layer)
-    except (KeyError, ValueError) as error:
-        raise ConvertError(
-            f"The table's rule for {move.inputs[0]} cannot be applied: its ops {list(move.ops)} name something "
-            f"unknown, or do not give {len(move.outputs)} tensor(s). See docs/table.md."
-        ) from error
-
-
-def tie(tensors: dict[str, Lazy], table: Table, may_be_absent: bool) -> dict[str, Lazy]:
-    """The head and the embedding become one tensor if they are equal, or if only one was saved."""
-    pair = [tensors[name] for name in (table.embedding, table.head) if name in tensors]
-    if (len(pair) == 1 and may_be_absent) or (len(pair) == 2 and lazy.equal(*pair)):
-        return tensors | {table.embedding: pair[0], table.head: pair[0]}
-    return tensors
-
-
-def cast(tensors: Mapping[str, Lazy], dtype: torch.dtype, origins: Mapping[str, str]) -> dict[str, Lazy]:
-    """Reading the result refuses NaN and infinity. Tensors that were one stay one."""
-    names = {tensor: origins.get(name, name) for name, tensor in reversed(list(tensors.items()))}
-    casts = {tensor: _checked_cast(tensor, dtype, name) for tensor, name in names.items()}
-    return {name: casts[tensor] for name, tensor in tensors.items()}
-
-
-def _checked_cast(tensor: Lazy, dtype: torch.dtype, name: str) -> Lazy:
-    def read(box: Box) -> Tensor:
-        before = tensor.read(box)
-        if _is_finite(after := before.to(dtype)):
-            return after
-        if not _is_finite(before):
-            raise ConvertError(f"{name} holds NaN or infinity. The checkpoint is damaged; use an earlier one.")
-        raise ConvertError(
-            f"{name} holds {before.abs().max():g}, which overflows {dtype_name(dtype)}. Choose a dtype of wider range."
-        )
-
-    return Lazy(tensor.shape, dtype, read)
-
-
-def _is_finite(block: Tensor) -> bool:
-    # A sum is many times faster, and is finite only if every term is; but it can overflow by itself.
-    return bool(block.sum().isfinite() or block.isfinite().all())
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+    for op in reversed(move.ops) if leg.backward else move.ops:
+        name, _, quantity = op.partition(" ")
+        operation = OPERATIONS[name]
+        count = max(len(move.inputs), len(move.outputs))
+        number = leg.layout.quantities[quantity](leg.config, move.layer) if quantity else count
+        if number != operation.idle_at:
+            function = operation.backward if leg.backward else operation.forward
+            values = function(values, number)
+            applied.append(function.__name__)
+    return Step(inputs, dict(zip(move.outputs, values, strict=True)), applied)

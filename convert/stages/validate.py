@@ -1,66 +1,63 @@
-"""Hold the result against the target's own names and shapes, and report every fault at once."""
+"""Hold a leg's result against the names and shapes that are expected, and report every fault at once."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from convert.config.settings import DTYPES
-from convert.errors import report
-from convert.files.jsonfile import Json
-from convert.stages.remap import Routing
-from convert.stages.transform import Step, dtype_name
-from convert.tensors.lazy import Lazy, Shape
+from convert.errors import ConvertError, report
+from convert.families.buffers import wrong_buffer
+from convert.stages.recognise import Checkpoint
+from convert.stages.remap import Leg, source_of
+from convert.stages.transform import Transformed
+from convert.tensors.encodings import FLOATS, dtype_name
 
 REMEDY = "Check that the config belongs to these weights, and that they are a whole, plain language model."
 
 
-def validate(tensors: Mapping[str, Lazy], expected: Mapping[str, Shape], routing: Routing, steps: list[Step]) -> None:
-    faults = [
-        *_missing(tensors, expected, routing),
-        *_misshapen(expected, steps),
-        *_surplus(expected, routing),
-    ]
+def validate(result: Transformed, leg: Leg) -> None:
+    faults = [*_missing(result, leg), *_misshapen(result, leg), *_surplus(result, leg)]
+    if faults and leg.backward:
+        title = f"mapping/{leg.layout.table}.yaml does not give the target's tensors ({len(faults)} fault(s)):"
+        raise report(title, faults, "Correct that table.")
     if faults:
         raise report(f"The checkpoint does not fit its model ({len(faults)} fault(s)):", faults, REMEDY)
 
 
-def validate_sizes(config: Json, preset_sizes: Mapping[str, int]) -> None:
-    wrong = [f"{k}: expected {v}, found {config.get(k)}" for k, v in preset_sizes.items() if config.get(k) != v]
-    if wrong:
+def validate_source(source: Checkpoint, preset_sizes: Mapping[str, int]) -> None:
+    found = vars(source.spec)
+    if wrong := [f"{k}: expected {v}, found {found.get(k)}" for k, v in preset_sizes.items() if found.get(k) != v]:
         raise report("The checkpoint does not have its preset's sizes:", wrong, "Correct the preset, or use source=.")
+    if name := wrong_buffer(source.tensors, source.spec):
+        raise ConvertError(
+            f"The saved buffer {name} is not the causal mask or the RoPE table that the config gives, so this model "
+            "computes something else.\nCorrect the config or, if the buffer is stale, save the model without it."
+        )
 
 
-def _missing(tensors: Mapping[str, Lazy], expected: Mapping[str, Shape], routing: Routing) -> list[str]:
-    sources = {name: move.inputs[0] for move in reversed(routing.unmet) for name in move.outputs}
-    return [
-        f"missing: {sources[name]}" + ("" if sources[name] == name else f", for {name}")
-        if name in sources
-        else f"missing: no rule of the table gives {name}"
-        for name in expected
-        if name not in tensors
-    ]
+def _missing(result: Transformed, leg: Leg) -> Iterator[str]:
+    for name in leg.expected:
+        if name not in result.tensors:
+            source = source_of(name, leg)
+            cause = f"{source}, for {name}" if source else f"no rule of the table gives {name}"
+            yield f"missing: {name if source == name else cause}"
 
 
-def _misshapen(expected: Mapping[str, Shape], steps: list[Step]) -> list[str]:
-    faults = []
-    for step in steps:
-        origin = ", ".join([*(f"{name} {tensor.shape}" for name, tensor in step.inputs.items()), *step.ops])
+def _misshapen(result: Transformed, leg: Leg) -> Iterator[str]:
+    for step in result.steps:
         for name, tensor in step.inputs.items():
-            if dtype_name(tensor.dtype) not in DTYPES:
+            if tensor.dtype not in FLOATS and step.outputs.keys() & leg.expected.keys():
                 kind = "convert it to float32 first" if tensor.dtype.itemsize == 8 else "it looks quantised"
-                faults.append(f"dtype: {name} is not {', '.join(DTYPES)} but {dtype_name(tensor.dtype)}; {kind}")
+                yield f"dtype: {name} is {dtype_name(tensor.dtype)}, not float32, bfloat16 or float16; {kind}"
         for name, tensor in step.outputs.items():
-            if tensor.shape != expected.get(name, tensor.shape):
-                faults.append(f"shape: {name} should be {expected[name]}, found {tensor.shape}, from {origin}")
-    return faults
+            if tensor.shape != leg.expected.get(name, tensor.shape):
+                origin = ", ".join([*(f"{key} {value.shape}" for key, value in step.inputs.items()), *step.ops])
+                yield f"shape: {name} should be {leg.expected[name]}, found {tensor.shape}, from {origin}"
 
 
-def _surplus(expected: Mapping[str, Shape], routing: Routing) -> list[str]:
-    made = Counter(name for move in routing.moves for name in move.outputs)
-    faults = [f"extra: {name}" for name in routing.unused]
-    for move in routing.moves:
-        for name in move.outputs:
-            if name not in expected:
-                faults.append(f"extra: {move.inputs[0]} gives {name}, which the model does not have")
-            elif made[name] > 1:
-                faults.append(f"twice: {name} comes from {move.inputs[0]} and from another tensor")
-    return faults
+def _surplus(result: Transformed, leg: Leg) -> Iterator[str]:
+    yield from (f"extra: {name}" for name in result.routing.unused)
+    made = Counter(name for step in result.steps for name in step.outputs)
+    for name, origin in result.origins().items():
+        if name not in leg.expected:
+            yield f"extra: {origin}" + ("" if origin == name else f" gives {name}, which the model does not have")
+        elif made[name] > 1:
+            yield f"twice: {name} comes from {origin} and from another tensor"

@@ -1,96 +1,79 @@
-"""Run the source and the file just written side by side, without the table, and compare every layer.
+"""Run the source and the files just written side by side, each by its own layout's pass, and compare every layer.
 
-The source's weights are rounded to the artifact's dtype and both sides compute in float32,
+The source's weights are rounded as the artifact's are and both sides compute in float32,
 so that one tight tolerance serves every dtype.
 """
 
-import random
-from pathlib import Path
+from dataclasses import replace
 
 import torch
-from torch import Tensor
 
-from convert.checkpoint import bare_names, read_tensors
 from convert.errors import ConvertError, first_line
-from convert.families.family import Family, Tensors
+from convert.families.buffers import wrong_buffer
 from convert.files.jsonfile import Json
-from convert.inference.arithmetic import Streamed, full_precision
-from convert.plan import Plan
+from convert.inference.weights import Weights
+from convert.sources.checkpoint import read_stored
 from convert.sources.local import LocalRepo
-from convert.sources.source import CONFIG, Source
-from convert.tensors import lazy
+from convert.sources.repo import Repo
+from convert.sources.source import Source
+from convert.stages.emit import Staged
+from convert.stages.plan import Plan
+from convert.stages.probes import PROBE_TEXT, Side, check_head_count, probe
+from convert.targets.target import Contents
+from convert.tensors.encodings import FLOAT32
+from convert.text.tokenizer import NoTokenizer, Tokenizer
 
 TOLERANCE = 1e-4  # Of the largest value that a token has had so far.
-PROBE_TOKENS = 32
-NOT_PUBLISHED = "Nothing was published. If you changed conf/mapping, look at the rules for that part."
 
 
-def verify(plan: Plan, folder: Path, target: str, device: torch.device) -> Json:
-    blueprint, family = plan.blueprint, plan.blueprint.family
-    ids, positions = probe(blueprint.config)
-    is_hf = blueprint.hf_config is not None
-    as_saved = blueprint.hf_config or blueprint.config
-    as_converted = as_saved | blueprint.approximated
-
-    def run(tensors: Tensors, config: Json, hf: bool, rounded_to: torch.dtype) -> list[Tensor]:
-        with full_precision(device), Streamed(device, rounded_to):
-            return [state.cpu() for state in trace(family, tensors, config, hf, ids, positions)]
-
-    source = blueprint.tensors if is_hf else family.restated(blueprint.tensors)
-    expected = run(source, as_converted, is_hf, plan.dtype)
-
-    artifact = Source(LocalRepo(folder))
-    tensors, config = (
-        bare_names(read_tensors(artifact) or {}, blueprint.table.body),
-        artifact.repo.json(CONFIG),
+def verify(plan: Plan, contents: Contents, staged: Staged, device: torch.device) -> Json:
+    checkpoint, fitted, tokenizer = plan.source, plan.fitted, contents.text.tokenizer
+    approximations = fitted.model.approximations
+    source = Side(
+        checkpoint.layout, checkpoint.config, Weights(checkpoint.tensors, device, fitted.encoding, approximations)
     )
+    artifact = LocalRepo(staged.folder)
+    stored = read_stored(Source(artifact))
+    if name := wrong_buffer(stored.tensors, fitted.model.spec):
+        raise _failure(f"{name} is not the causal mask")
+    written = Side(fitted.layout, stored.config, Weights(fitted.layout.named(stored.tensors), device))
+
+    ids, positions = probe(checkpoint.spec)
+    expected = source.run(ids, positions)
     try:
-        found = run(tensors, config, target == "hf", torch.float32)
+        found = written.run(ids, positions)
     except torch.OutOfMemoryError:
         raise
-    except (KeyError, RuntimeError) as error:
-        raise ConvertError(
-            f"Verification failed: the artifact does not run ({first_line(error)}).\n{NOT_PUBLISHED}"
-        ) from error
-    _check_masks(tensors)
+    except (KeyError, ValueError, RuntimeError) as error:
+        raise _failure(f"the artifact does not run ({first_line(error)})") from error
     result = {
         "logit_error": _difference(expected[-1], found[-1])["logit_error"],
-        "relative_error": compare(expected, found),
+        "relative_error": _compare_states(expected, found),
         "tolerance": TOLERANCE,
         "tokens": len(ids),
         "device": device.type,
+        "compared": [f"{len(expected) - 2} layers and the logits", "every embedding row"],
     }
-    if plan.rounds:
-        result["rounding"] = _difference(run(source, as_converted, is_hf, torch.float32)[-1], found[-1])
-    if blueprint.approximated:
-        cost = _difference(run(source, as_saved, is_hf, plan.dtype)[-1], found[-1])
-        result["approximation"] = cost | {"changed": blueprint.approximated}
+    _compare_rows(source.weights, written.weights)
+    if tokenizer:
+        _compare_tokenizers(tokenizer, plan, artifact)
+        result["compared"].append("the tokenizer")
+        if checkpoint.heads_were_typed and check_head_count(source, checkpoint.spec, tokenizer):
+            result["compared"].append("other head counts")
+    if not fitted.encoding.holds(fitted.exact):
+        unrounded = replace(source, weights=replace(source.weights, rounding=FLOAT32))
+        result["rounding"] = _difference(unrounded.run(ids, positions)[-1], found[-1])
+    if approximations:
+        as_saved = replace(source, weights=replace(source.weights, approximations={}))
+        changed = {checkpoint.family.hf_keys[key]: value for key, value in approximations.items()}
+        result["approximation"] = _difference(as_saved.run(ids, positions)[-1], found[-1]) | {"changed": changed}
     return result
 
 
-def probe(config: Json) -> tuple[Tensor, Tensor]:
-    """Seeded ids from the whole vocabulary, at positions that reach the end of the context."""
-    vocabulary, context = config["vocab_size"], config["context_length"]
-    count, generator = min(PROBE_TOKENS, context), random.Random(0)
-    ids = [*(generator.randrange(vocabulary) for _ in range(count - 1)), vocabulary - 1]
-    adjacent = count // 2
-    spread = sorted(generator.sample(range(adjacent, context - 1), count - adjacent - 1))
-    return torch.tensor(ids), torch.tensor([*range(adjacent), *spread, context - 1])
-
-
-def trace(family: Family, tensors: Tensors, config: Json, hf: bool, ids: Tensor, positions: Tensor) -> list[Tensor]:
-    """The embeddings, each layer's output, then the logits."""
-    if hf:
-        return list(family.reference(tensors, config, ids, positions))
-    model = family.model(config).adopt(tensors)
-    states = list(model.states(ids[None], positions))
-    return [state[0] for state in (*states, model.logits(states[-1]))]
-
-
-def compare(expected: list[Tensor], found: list[Tensor]) -> float:
-    """The largest relative error; raises at the first stage past the tolerance."""
-    if len(found) != len(expected):
-        raise ConvertError(f"Verification failed: the artifact has another number of layers.\n{NOT_PUBLISHED}")
+def _compare_states(expected: list[torch.Tensor], found: list[torch.Tensor]) -> float:
+    """The largest relative error; raises at the first place past the tolerance."""
+    if [state.shape for state in found] != [state.shape for state in expected]:
+        raise _failure("the artifact has other sizes than the source")
     names = ["the embeddings", *(f"layer {n}" for n in range(len(expected) - 2)), "the final norm and head"]
     worst, scale = 0.0, torch.tensor(torch.finfo(torch.float32).tiny)
     for name, want, got in zip(names, expected, found, strict=True):
@@ -101,25 +84,40 @@ def compare(expected: list[Tensor], found: list[Tensor]) -> float:
         scale = largest.clamp(min=1e-30) if want is expected[-1] else torch.maximum(scale, largest)
         error = float(((got - want).abs().amax(-1) / scale).max())
         if not error <= TOLERANCE:
-            raise ConvertError(
-                f"Verification failed: the artifact first diverges from the source at {name} "
-                f"(relative error {error:.2g}, tolerance {TOLERANCE:g}).\n{NOT_PUBLISHED}"
-            )
+            figures = f"relative error {error:.2g}, tolerance {TOLERANCE:g}"
+            raise _failure(f"the artifact first diverges from the source at {name} ({figures})")
         worst = max(worst, error)
     return worst
 
 
-def _difference(expected: Tensor, found: Tensor) -> Json:
+def _compare_rows(source: Weights, written: Weights) -> None:
+    for want, got in zip(source.sparsely_used, written.sparsely_used, strict=True):
+        if want.shape != got.shape or not all(want.rows(rows).equal(got.rows(rows)) for rows in want.blocks()):
+            raise _failure(f"the rows of {got.name} differ from those of the source's {want.name}")
+
+
+def _compare_tokenizers(source: Tokenizer, plan: Plan, artifact: Repo) -> None:
+    def ids(tokenizer: Tokenizer, text: str) -> list[int] | None:
+        try:
+            return tokenizer.encode(text)
+        except NoTokenizer:  # A list of words, with no token for the others.
+            return None
+
+    written = plan.fitted.target.tokenizer(artifact)
+    known_words = source.decode(range(0, source.size, 1 + source.size // 200))
+    for text in (PROBE_TEXT, known_words, " a".join(source.special)):
+        if ids(source, text) != ids(written, text):
+            raise _failure("the artifact's tokenizer gives other ids than the source's")
+
+
+def _difference(expected: torch.Tensor, found: torch.Tensor) -> Json:
     return {
         "logit_error": float((found - expected).abs().max()),
         "same_top_token": float((found.argmax(-1) == expected.argmax(-1)).float().mean()),
     }
 
 
-def _check_masks(tensors: Tensors) -> None:
-    """The book's class depends on its masks, and our fused attention would not notice a wrong one."""
-    distinct = {tensor.data_ptr(): name for name, tensor in tensors.items() if name.endswith(".mask")}
-    for name in distinct.values():
-        mask, index = tensors[name], torch.arange(len(tensors[name]))
-        if not all(mask[box].bool().equal(index[box[0], None] < index) for box in lazy.stored(mask).blocks()):
-            raise ConvertError(f"Verification failed: {name} is not the causal mask.\n{NOT_PUBLISHED}")
+def _failure(finding: str) -> ConvertError:
+    return ConvertError(
+        f"Verification failed: {finding}.\nNothing was published. If you changed a table, see its rules for that part."
+    )

@@ -4,12 +4,14 @@ Building and combining them reads nothing. Reading gives a view of the source wh
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import torch
 from torch import Tensor
+
+from convert.errors import ConvertError
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]  # One slice a dimension, each with its start and stop filled in.
@@ -22,6 +24,7 @@ class Lazy:
     shape: Shape
     dtype: torch.dtype
     read: Callable[[Box], Tensor]
+    is_view: bool = False  # Reading it copies nothing.
 
     @property
     def nbytes(self) -> int:
@@ -38,9 +41,29 @@ class Lazy:
             yield slice(start, min(start + step, height)), *(slice(0, size) for size in rest)
 
 
+def common_dtype(tensors: Iterable[Lazy]) -> torch.dtype:
+    """The narrowest that loses nothing."""
+    return reduce(torch.promote_types, {tensor.dtype for tensor in tensors})
+
+
 def stored(tensor: Tensor) -> Lazy:
     tensor = tensor if tensor.ndim else tensor[None]
-    return Lazy(tuple(tensor.shape), tensor.dtype, tensor.__getitem__)
+    return Lazy(tuple(tensor.shape), tensor.dtype, tensor.__getitem__, is_view=True)
+
+
+def all_stored(tensors: Mapping[str, Tensor]) -> dict[str, Lazy]:
+    """Names for the same memory get the same lazy tensor."""
+    places = {name: (t.data_ptr() or name, t.dtype, t.shape, t.stride()) for name, t in tensors.items()}
+    made = {places[name]: stored(tensor) for name, tensor in tensors.items()}
+    return {name: made[place] for name, place in places.items()}
+
+
+def renamed(tensors: Mapping[str, Lazy], rename: Callable[[str], str]) -> dict[str, Lazy]:
+    originals: dict[str, str] = {}
+    for name in tensors:
+        if originals.setdefault(new := rename(name), name) != name:
+            raise ConvertError(f"{originals[new]} and {name} both stand for {new}. Remove the stale one.")
+    return {new: tensors[name] for new, name in originals.items()}
 
 
 def zeros(shape: Shape, dtype: torch.dtype) -> Lazy:
@@ -54,19 +77,19 @@ def causal_mask(size: int, dtype: torch.dtype) -> Lazy:
 
 
 def transposed(tensor: Lazy) -> Lazy:
-    return Lazy(tensor.shape[::-1], tensor.dtype, lambda box: tensor.read(box[::-1]).t())
+    return Lazy(tensor.shape[::-1], tensor.dtype, lambda box: tensor.read(box[::-1]).t(), tensor.is_view)
 
 
 def rows(tensor: Lazy, start: int, stop: int) -> Lazy:
     def read(box: Box) -> Tensor:
         return tensor.read((slice(start + box[0].start, start + box[0].stop), *box[1:]))
 
-    return Lazy((stop - start, *tensor.shape[1:]), tensor.dtype, read)
+    return Lazy((stop - start, *tensor.shape[1:]), tensor.dtype, read, tensor.is_view)
 
 
 def stacked(parts: Sequence[Lazy]) -> Lazy:
     """The parts' rows, one part after another."""
-    dtype = reduce(torch.promote_types, {part.dtype for part in parts})
+    dtype = common_dtype(parts)
 
     def read(box: Box) -> Tensor:
         pieces, top = [], 0
@@ -80,6 +103,13 @@ def stacked(parts: Sequence[Lazy]) -> Lazy:
     return Lazy((sum(part.shape[0] for part in parts), *parts[0].shape[1:]), dtype, read)
 
 
+def padded(tensor: Lazy, shape: Shape) -> Lazy:
+    """With zeros after its last row and its last column."""
+    if tensor.shape[0] < shape[0]:
+        tensor = stacked([tensor, zeros((shape[0] - tensor.shape[0], *tensor.shape[1:]), tensor.dtype)])
+    return tensor if tensor.shape == shape else transposed(padded(transposed(tensor), shape[::-1]))
+
+
 def scaled(tensor: Lazy, factor: float) -> Lazy:
     """In float32, because the product seldom fits a narrower dtype."""
     return Lazy(tensor.shape, torch.float32, lambda box: tensor.read(box).float() * factor)
@@ -87,7 +117,9 @@ def scaled(tensor: Lazy, factor: float) -> Lazy:
 
 def equal(first: Lazy, second: Lazy) -> bool:
     """Reads until the first difference. Tensors known only from a header count as different."""
+    if first is second:
+        return True
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
     pairs = ((first.read(box), second.read(box)) for box in first.blocks())
-    return all(not a.is_meta and not b.is_meta and (a.is_set_to(b) or torch.equal(a, b)) for a, b in pairs)
+    return all(not a.is_meta and not b.is_meta and torch.equal(a, b) for a, b in pairs)

@@ -9,7 +9,6 @@ from tests.benchmarks.measure import OUT, WORK
 SECTIONS = {
     "job": peers.whole_job,
     "conversion": peers.conversion,
-    "floors": peers.floors,
     "wide": breadth.wide,
     "scale": breadth.scale,
 }
@@ -21,7 +20,7 @@ def clear():
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("sections", nargs="*", default=["job", "conversion", "floors"], help=", ".join(SECTIONS))
+parser.add_argument("sections", nargs="*", default=["job", "conversion"], help=", ".join(SECTIONS))
 parser.add_argument("--rounds", type=int, default=3)
 arguments = parser.parse_args()
 WORK.mkdir(exist_ok=True)

@@ -61,37 +61,5 @@ def load_save_generate(source, out):
     print(tokenizer.decode(ids[0]))
 
 
-def plain_copy(source, out):
-    """The least that emit could do: copy the file, hash both ends on threads of their own, and sync."""
-    import hashlib
-    import os
-    import time
-    from concurrent.futures import ThreadPoolExecutor
-
-    def hash_source():
-        with open(f"{source}/model.safetensors", "rb", buffering=0) as file:
-            digest, buffer = hashlib.sha256(), memoryview(bytearray(2**22))
-            while count := file.readinto(buffer):
-                digest.update(buffer[:count])
-
-    Path(out).mkdir()
-    started, digest, buffers = time.perf_counter(), hashlib.sha256(), [memoryview(bytearray(2**22)) for _ in "ab"]
-    with (
-        ThreadPoolExecutor(2) as pool,
-        open(f"{source}/model.safetensors", "rb") as old,
-        open(f"{out}/copy", "wb") as new,
-    ):
-        pool.submit(hash_source)
-        hashing = pool.submit(int)
-        while count := old.readinto(buffers[0]):
-            hashing.result()
-            hashing = pool.submit(digest.update, buffers[0][:count])
-            new.write(buffers[0][:count])
-            buffers.reverse()
-        new.flush()
-        os.fsync(new.fileno())
-    print(f"Seconds copy {time.perf_counter() - started}", file=sys.stderr)
-
-
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

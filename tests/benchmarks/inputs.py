@@ -51,7 +51,7 @@ def peer(name):
 def published(name):
     preset = compose([f"model={name}"]).model
     repo = HubRepo(preset.repo, preset.revision)
-    for file in Source(repo).files():
+    for file in (*Source(repo).files(), *tokenizer_files(repo)):
         repo.fetch(file)
     return repo
 

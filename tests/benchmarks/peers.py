@@ -1,21 +1,12 @@
 """Us beside the peers, and beside the machine's own floors."""
 
-import shutil
-import statistics
-import sys
-import time
 from pathlib import Path
 
-import torch
 import yaml
 
-from convert.config.compose import compose
-from convert.loading import load_model
-from convert.sources.local import LocalRepo
-from convert.stages.sample import generate
 from tests.benchmarks.chart import draw
 from tests.benchmarks.inputs import peer, published
-from tests.benchmarks.measure import OUT, WORK, measure, ours, print_table, take_turns
+from tests.benchmarks.measure import OUT, WORK, ours, print_table, take_turns
 
 BASELINES = Path(__file__).with_name("baselines.py")
 ONLY_CONVERT = ("sample.max_new_tokens=0", "verify=false")
@@ -77,53 +68,3 @@ def conversion(rounds):
         }
         results[model] = take_turns(commands | ({} if "gpt2" in model else {"litgpt": litgpt(model)}), rounds)
     print_table("Conversion alone", HEADER, rows(results))
-
-
-def floors(rounds):
-    commands = {
-        "emit": ours("model=gpt2-large", *ONLY_CONVERT),
-        "copy": baseline("plain_copy", "gpt2-large"),
-        "import": [sys.executable, "-c", "import gc, os; gc.disable(); import torch; os._exit(0)"],
-    }
-    runs = take_turns(commands, rounds)
-    emit, copy = runs["emit"].stages["emit"] + runs["emit"].stages["checksums"], runs["copy"].stages["copy"]
-    lines = [
-        [
-            "Emit and checksums, gpt2-large",
-            f"{emit:.1f} s",
-            f"copy, both hashes, sync: {copy:.1f} s",
-            f"{emit / copy:.2f}",
-        ],
-        ["Importing torch", "", f"{runs['import'].seconds:.1f} s", ""],
-        *(decoding(*settings, rounds=rounds) for settings in DECODED),
-    ]
-    print_table("Floors", ["Work", "Ours", "Floor", "Ratio"], lines)
-
-
-DECODED = [("gpt2-small", "float32"), ("gpt2-large", "float32"), ("gpt2-large", "bfloat16")]
-
-
-def decoding(name, dtype, rounds):
-    """Weights read a second, against summing the same mapped weights on all cores."""
-    measure(ours(f"model={name}", f"dtype={dtype}", *ONLY_CONVERT))
-    model, sampling = load_model(LocalRepo(OUT), torch.device("cpu"), mapped=True), compose([]).sample
-    weights = [tensor.detach() for tensor in model.parameters()]
-    size, passes = sum(tensor.nbytes for tensor in weights), []
-    model.register_forward_hook(lambda *_: passes.append(time.perf_counter()))
-    decode, read = [], []
-    for _ in range(1 + rounds):
-        passes.clear()
-        generate(model, [6109, 3626, 6100], sampling, 50257, [])
-        decode.append(size * (len(passes) - 1) / (passes[-1] - passes[0]) / 1e9)
-        started = time.perf_counter()
-        for tensor in weights * 10:
-            tensor.view(torch.float32).sum()
-        read.append(10 * size / (time.perf_counter() - started) / 1e9)
-    shutil.rmtree(OUT)
-    decode, read = statistics.median(decode[1:]), statistics.median(read[1:])
-    return [
-        f"Decoding, {name}, {dtype}",
-        f"{decode:.0f} GB/s",
-        f"memory reads: {read:.0f} GB/s",
-        f"{decode / read:.2f}",
-    ]

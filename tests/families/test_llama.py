@@ -1,11 +1,13 @@
 """Llama and Qwen3, in both directions."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import convert
-from convert.families.llama.config import Llama
+from convert.families.llama.hf import HuggingFaceLlama
 from tests.support import models
 from tests.support.models import LLAMA3_ROPE, assert_same_logits, book_model, edit_json, hf_model, load_hf, save
 
@@ -73,8 +75,8 @@ def test_a_broken_table_is_caught(family, dtype, tmp_path, edit_table, refused):
     [("llama", {}, {"rope_base": 10001.0}), ("qwen3", {}, {"rope_base": 1e6}), ("llama", SCALED, {"rope_freq": None})],
 )
 def test_a_wrong_rope_translation_is_caught(family, changes, fault, tmp_path, monkeypatch, refused):
-    translate = Llama.from_hf
-    monkeypatch.setattr(Llama, "from_hf", lambda self, hf: translate(self, hf) | fault)
+    translate = HuggingFaceLlama.architecture
+    monkeypatch.setattr(HuggingFaceLlama, "architecture", lambda self, hf: replace(translate(self, hf), **fault))
     assert "Verification failed" in refused(f"source={save(hf_model(family, **changes), tmp_path / 'source')}")
 
 
@@ -85,11 +87,10 @@ def test_a_wrong_rope_translation_is_caught(family, changes, fault, tmp_path, mo
         ("llama", {"mlp_bias": True}, "biases"),
         ("llama", {"rms_norm_eps": 1e-6}, "approximate=true"),
         ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, "RoPE type linear"),
-        ("llama", {"head_dim": 16}, "head_dim=16"),
         ("llama", {"model_type": "mistral"}, "another architecture"),
         ("qwen3", {"rope_parameters": LLAMA3_ROPE}, "RoPE type llama3"),
         ("qwen3", {"use_sliding_window": True}, "sliding window"),
-        ("qwen3", {"model_type": "qwen3_moe"}, "mixture of experts"),
+        ("qwen3", {"model_type": "qwen3_moe"}, "another architecture"),
     ],
     ids=str,
 )
@@ -114,3 +115,26 @@ def test_qwen3_without_its_norms_is_refused_by_name(tmp_path, refused):
     folder = convert.run(source=save(hf_model("qwen3"), tmp_path / "source")).folder
     edit_json(folder / "config.json", qk_norm=False)
     assert "qk_norm=false" in refused(f"source={folder}", "target=hf")
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "words"),
+    [
+        ("llama", {"head_dim": 16}, "head_dim=16"),
+        ("llama", {"rms_norm_eps": 1e-2}, "rms_norm_eps is 0.01, not 1e-05"),
+        ("llama", {"hidden_act": "gelu_new", "attention_dropout": 0.25}, 'hidden_act="gelu_new"'),
+        ("qwen3", SCALED, "RoPE type llama3"),
+        ("gpt2", {"n_inner": 97}, "wider than 4x"),
+        ("gpt2", {"activation_function": "relu"}, 'activation_function="relu"'),
+        ("gpt2", {"activation_function": "gelu", "layer_norm_epsilon": 1e-2}, "approximate=true"),
+    ],
+    ids=str,
+)
+def test_the_books_limits_apply_only_where_it_is_the_target(family, changes, words, tmp_path, refused):
+    model = hf_model(family, **changes)
+    source = save(model, tmp_path / "source")
+    assert words in refused(f"source={source}")
+    result = convert.run(source=source, target="hf")
+    assert "approximation" not in result.verification
+    assert_same_logits(load_hf(result.folder), model)
+    assert_same_logits(convert.load(result.folder)[0], model)

@@ -1,12 +1,20 @@
 """Verification can fail: each broken table is caught, in every dtype and direction."""
 
+import json
+
 import pytest
 import torch
 
 import convert
-from convert.families import FAMILIES
+from convert import pipeline
+from convert.artifact import recipe
+from convert.families.gpt2.hf import HuggingFaceGPT2
 from convert.mapping import operations as ops
+from convert.sources.hub import HubRepo
 from convert.tensors import lazy
+from convert.text import bundle
+from convert.text.export import export
+from tests.support.hub import REPO
 
 
 def untransposed(rules):
@@ -71,13 +79,8 @@ def test_a_dropped_rule_is_caught_before_any_writing(source, edit_table, refused
     assert "extra: h.0.attn.c_attn.bias" in message
 
 
-def test_a_rule_that_cannot_be_applied(source, edit_table, refused):
-    edit_table(lambda rules: rules["wpe.weight"].update(ops=["flip"]))
-    assert "rule for wpe.weight" in refused(f"source={source}")
-
-
 def test_a_wrong_fold_is_judged_from_the_sources_config(source, monkeypatch, refused):
-    monkeypatch.setattr(FAMILIES["gpt2"], "quantities", lambda hf, n: {"query_gain": 1 / (n + 1), "mlp_gap": 0})
+    monkeypatch.setitem(HuggingFaceGPT2.quantities, "query_gain", lambda config, layer: 1 / (layer + 1))
     assert "at layer 1" in refused(f"source={source}")
 
 
@@ -93,6 +96,35 @@ def test_the_cost_of_rounding_is_told(source, capsys):
     assert capsys.readouterr().err.count("Rounding") == 2
 
 
-def test_a_presets_sizes_are_checked():
-    with pytest.raises(convert.ConvertError, match="n_layers: expected 24, found 12"):
-        convert.stages.validate.validate_sizes({"n_layers": 12}, {"n_layers": 24})
+def test_a_presets_sizes_are_checked(hub, refused, monkeypatch):
+    monkeypatch.setattr(recipe, "HubRepo", lambda *_: HubRepo(REPO, None))
+    assert "n_layers: expected 24, found 3" in refused("model=gpt2-medium")
+    assert hub.downloads() == ["config.json"]
+
+
+@pytest.mark.parametrize("body", ["wrong.", "model.", ""])
+def test_a_wrong_prefix_is_caught_by_validation_and_again_by_verification(
+    source, edit_table, refused, monkeypatch, body
+):
+    edit_table(body=body)
+    assert "missing" in refused(f"source={source}", "target=hf", "verify=false")
+    if body:  # transformers loads a model without its prefix.
+        monkeypatch.setattr(pipeline, "validate", lambda *_: None)
+        assert "Verification failed" in refused(f"source={source}", "target=hf")
+
+
+def test_a_tokenizer_that_changes_on_the_way_is_caught(source, monkeypatch, refused):
+    def with_two_tokens_swapped(*arguments):
+        files = export(*arguments)
+        definition = json.loads(files["tokenizer.json"])
+        vocabulary = definition["model"]["vocab"]
+        vocabulary["e"], vocabulary["a"] = vocabulary["a"], vocabulary["e"]
+        return files | {"tokenizer.json": json.dumps(definition).encode()}
+
+    monkeypatch.setattr(bundle, "export", with_two_tokens_swapped)
+    assert "tokenizer gives other ids" in refused(f"source={source}")
+
+
+def test_the_summary_says_what_was_compared(source, capsys):
+    convert.run(source=source)
+    assert "3 layers and the logits; every embedding row; the tokenizer" in capsys.readouterr().err

@@ -7,20 +7,23 @@ import json
 import random
 import resource
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from convert.artifact.manifest import read_manifest
-from convert.checkpoint import read_tensors
+from convert.config.compose import compose
 from convert.config.overrides import from_command_line
 from convert.errors import ConvertError
 from convert.formats.reading import read_weights
-from convert.plan import make_plan
+from convert.pipeline import translate
+from convert.sources.checkpoint import read_stored
 from convert.sources.licence import read_licence
 from convert.sources.local import LocalRepo
 from convert.sources.locate import locate
 from convert.sources.source import Source
+from convert.stages.fit import fit
 from convert.stages.recognise import recognise
 
 INPUTS = 10_000
@@ -67,11 +70,14 @@ def as_json(data):
 
 
 def config(*folders):
-    sources = [(LocalRepo(f).json("config.json"), read_tensors(Source(LocalRepo(f)))) for f in folders]
+    sources = [read_stored(Source(LocalRepo(folder))) for folder in folders]
+    targets = [compose([f"target={target}", "approximate=true"]) for target in ("native", "hf")]
 
     def attempt():
-        saved, tensors = generator.choice(sources)
-        make_plan(recognise(mutated_json(mutated_json(saved)), tensors, None, True), "hf", "source")
+        stored = generator.choice(sources)
+        source = recognise(replace(stored, config=mutated_json(mutated_json(stored.config))))
+        fitted = fit(source, source.model(translate(source.tensors, source.way_in).tensors), generator.choice(targets))
+        translate(fitted.tensors, fitted.way_out())
 
     return attempt
 

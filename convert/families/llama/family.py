@@ -1,0 +1,27 @@
+"""Llama, Qwen3 and their layouts."""
+
+from functools import partial
+
+from convert.families.family import Family
+from convert.families.llama.book import BookLlama, BookQwen3
+from convert.families.llama.hf import HuggingFaceLlama, HuggingFaceQwen3
+from convert.families.llama.module import LlamaModel
+
+HF_KEYS = {"epsilon": "rms_norm_eps", "activation": "hidden_act"}
+
+LLAMA = Family(
+    name="llama",
+    module=partial(LlamaModel, norm_key="weight"),
+    layouts={"book": BookLlama(), "book-kv": BookLlama(), "hf": HuggingFaceLlama()},
+    book_class="Llama3Model",
+    book_modules=("llama3", "kv_cache.llama3"),
+    hf_keys=HF_KEYS,
+)
+QWEN3 = Family(
+    name="qwen3",
+    module=partial(LlamaModel, norm_key="scale"),
+    layouts={"book": BookQwen3(), "book-kv": BookQwen3(), "hf": HuggingFaceQwen3()},
+    book_class="Qwen3Model",
+    book_modules=("qwen3", "kv_cache.qwen3"),
+    hf_keys=HF_KEYS,
+)

@@ -1,0 +1,63 @@
+"""How inference runs: in true float32, and on x86 CPUs through faster routes than F.linear takes by itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+HAS_X86_KERNELS = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+STREAMS = 4
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """For inference only."""
+    if not (HAS_X86_KERNELS and x.is_cpu and x.dtype == torch.float32):
+        return F.linear(x, weight)
+    if x.numel() == x.shape[-1] and weight.is_contiguous() and len(weight) >= STREAMS:
+        return _one_row(x.reshape(1, -1), weight).view(*x.shape[:-1], -1)
+    if weight.is_contiguous() and torch.backends.mkldnn.enabled:
+        # With few rows, oneDNN is twice as fast as the BLAS behind dense tensors.
+        return F.linear(x.to_mkldnn(), weight).to_dense()
+    return F.linear(x, weight)
+
+
+def _one_row(x: Tensor, weight: Tensor) -> Tensor:
+    """Takes rows from far-apart parts of the matrix together, so that memory is read in a few long streams.
+
+    Kernels usually take neighbouring rows, and then the CPU's prefetcher starts afresh every few kilobytes.
+    """
+    height, width = weight.shape
+    length, left_over = divmod(height, STREAMS)
+    groups = weight.as_strided((length, width, STREAMS), (width, 1, length * width))
+    y = torch.bmm(x.expand(length, 1, width), groups).permute(1, 2, 0).reshape(1, -1)
+    return torch.cat([y, F.linear(x, weight[-left_over:])], dim=1) if left_over else y
+
+
+@contextmanager
+def kernels_for(rows: int) -> Iterator[None]:
+    """For one bfloat16 row, torch's own kernel is twice as fast as oneDNN's, and only a global switch selects it."""
+    onednn: Any = torch.backends.mkldnn
+    was_enabled = onednn.enabled
+    try:
+        onednn.enabled = was_enabled and rows > 1
+        yield
+    finally:
+        onednn.enabled = was_enabled
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Whatever the caller has set: no TF32, no autocast."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision

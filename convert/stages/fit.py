@@ -1,0 +1,50 @@
+"""Bring the model within the target's limits, and choose its encoding."""
+
+from dataclasses import dataclass
+
+from convert.config.settings import Settings
+from convert.errors import ConvertError
+from convert.families.architecture import HEAD, Model
+from convert.families.layout import Tensors, WritableLayout
+from convert.stages.recognise import Checkpoint
+from convert.stages.remap import Leg
+from convert.targets.registry import TARGETS
+from convert.targets.target import Target
+from convert.tensors.encodings import FLOATS, Encoding, encoding_named
+from convert.tensors.lazy import common_dtype
+
+
+@dataclass(frozen=True)
+class Fitted:
+    target: Target
+    layout: WritableLayout
+    model: Model
+    encoding: Encoding
+    exact: Encoding  # The narrowest that loses nothing: what dtype=source means.
+
+    @property
+    def tensors(self) -> Tensors:
+        omits_head = self.model.is_tied and not self.layout.repeats_tied_head
+        return {name: tensor for name, tensor in self.model.tensors.items() if not (omits_head and name == HEAD)}
+
+    def way_out(self) -> Leg:
+        layout, model = self.layout, self.model
+        return Leg(layout, layout.config(model), layout.shapes(model), backward=True, buffers=layout.buffers(model))
+
+
+def fit(source: Checkpoint, model: Model, settings: Settings) -> Fitted:
+    target = TARGETS[settings.target]
+    layout, exact = target.layout(source.family), FLOATS[common_dtype(model.tensors.values())]
+    fitted = layout.fit(model)
+    if fitted.approximations and not settings.approximate:
+        changes = (
+            f"{source.family.hf_keys[key]} is {getattr(model.spec, key)}, not {value}"
+            for key, value in fitted.approximations.items()
+        )
+        raise ConvertError(
+            f"target={settings.target} can only approximate this model: {'; '.join(changes)}.\n"
+            "Pass approximate=true to convert it anyway and have the error measured, or use target=hf."
+        )
+    return Fitted(
+        target, layout, fitted, exact if settings.dtype == "source" else encoding_named(settings.dtype), exact
+    )

@@ -1,0 +1,67 @@
+"""All that the headers tell: what was found, and what will be written into which files."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from convert.config.settings import Settings
+from convert.files.jsonfile import json_bytes
+from convert.formats.registry import FORMATS, Format
+from convert.stages.fit import Fitted
+from convert.stages.recognise import Checkpoint
+from convert.stages.transform import Transformed
+from convert.tensors.encodings import Encoded
+from convert.tensors.lazy import Lazy
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    source: Checkpoint
+    way_in: Transformed
+    fitted: Fitted
+    way_out: Transformed
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[str(self.settings.format)]
+
+    @cached_property
+    def tensors(self) -> dict[str, Encoded]:
+        """Tensors that were one stay one."""
+        in_source, in_book = self.way_in.origins(), self.way_out.origins()
+        encoded: dict[Lazy, Encoded] = {}
+        for name, tensor in self.way_out.tensors.items():
+            native = in_book.get(name, name)
+            encoded.setdefault(tensor, Encoded(tensor, self.fitted.encoding, in_source.get(native, native)))
+        return {name: encoded[tensor] for name, tensor in self.way_out.tensors.items()}
+
+    @cached_property
+    def shards(self) -> dict[str, dict[str, Encoded]]:
+        shards, filled, limit = [dict[str, Encoded]()], 0, self.settings.shard_bytes
+        for name, tensor in self.tensors.items():
+            if limit is not None and shards[-1] and filled + tensor.nbytes > limit:
+                shards.append({})
+                filled = 0
+            shards[-1][name] = tensor
+            filled += tensor.nbytes
+        if len(shards) == 1:
+            return {self._file_name: shards[0]}
+        stem, suffix = self._file_name.split(".")
+        return {f"{stem}-{number:05}-of-{len(shards):05}.{suffix}": shard for number, shard in enumerate(shards, 1)}
+
+    @cached_property
+    def payload(self) -> list[Encoded]:
+        return [tensor for shard in self.shards.values() for tensor in self.format.payload(shard)]
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.nbytes for tensor in self.payload)
+
+    def index(self) -> dict[str, bytes]:
+        weight_map = {name: file for file, shard in self.shards.items() for name in shard}
+        index = {"metadata": {"total_size": self.size}, "weight_map": weight_map}
+        return {f"{self._file_name}.index.json": json_bytes(index)} if len(self.shards) > 1 else {}
+
+    @property
+    def _file_name(self) -> str:
+        return self.fitted.target.weights_file(str(self.settings.format))

@@ -1,0 +1,29 @@
+"""The artifact's README.md, which is also its Hub model card, and the licence file that it links."""
+
+import re
+
+import yaml
+
+from convert.sources.hub import HubRepo
+from convert.sources.licence import CARD, licence_files, read_licence
+from convert.targets.target import Contents
+
+
+def card_files(contents: Contents, library: str, audience: str, language: str, lines: list[str]) -> dict[str, bytes]:
+    repo = contents.source
+    metadata = {
+        **read_licence(repo),
+        **({"base_model": repo.repo_id} if isinstance(repo, HubRepo) else {}),
+        "library_name": library,
+        "pipeline_tag": "text-generation",
+        "tags": [contents.family.name, "llms-from-scratch"],
+    }
+    title = re.sub(r"([!-,/:-@\[-`{-~])", r"\\\1", " ".join(repo.name.split()))
+    code = "\n".join(lines)
+    card = (
+        f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---\n\n# {title}\n\n"
+        f"Weights in {contents.encoding.name} for {audience}.\n"
+        "`manifest.json` records their source, their hashes and the result of verification.\n\n"
+        f"To load them, from this folder:\n\n```{language}\n{code}\n```\n"
+    )
+    return {name: repo.fetch(name).read_bytes() for name in licence_files(repo)} | {CARD: card.encode(errors="replace")}

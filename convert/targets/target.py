@@ -1,0 +1,49 @@
+"""What the pipeline asks of a target."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from convert.config.settings import Settings
+from convert.families.architecture import Architecture
+from convert.families.family import Family
+from convert.families.layout import WritableLayout
+from convert.files.jsonfile import Json
+from convert.sources.repo import Repo
+from convert.sources.source import CONFIG, GENERATION_CONFIG
+from convert.tensors.encodings import Encoding
+from convert.text.bundle import Bundle
+from convert.text.tokenizer import Tokenizer, load_tokenizer
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All of an artifact but its weights."""
+
+    settings: Settings
+    family: Family
+    spec: Architecture
+    config: Json  # The layout's.
+    encoding: Encoding
+    source: Repo
+    text: Bundle
+    left_out: list[str]
+
+
+class Target(ABC):
+    layout_name: str
+    usual_files: tuple[str, ...] = (CONFIG, GENERATION_CONFIG)
+
+    def layout(self, family: Family) -> WritableLayout:
+        layout = family.layouts[self.layout_name]
+        assert isinstance(layout, WritableLayout)
+        return layout
+
+    def weights_file(self, format: str) -> str:
+        return f"model.{format}"
+
+    @abstractmethod
+    def files(self, contents: Contents) -> dict[str, bytes]:
+        """Those beside the weights."""
+
+    def tokenizer(self, artifact: Repo) -> Tokenizer:
+        return load_tokenizer(artifact)

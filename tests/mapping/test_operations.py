@@ -1,0 +1,36 @@
+"""Each operation against plain torch, in both directions, across any block boundary."""
+
+from unittest.mock import patch
+
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from convert.mapping.operations import OPERATIONS
+from convert.tensors import lazy
+
+PLAIN = {
+    "transpose": lambda values, _: [values.t()],
+    "split": lambda values, parts: list(values.chunk(parts)),
+    "scale_first": lambda values, factor: [values.float() * factor],
+}
+
+
+def read(tensors, block_bytes):
+    with patch.object(lazy, "BLOCK_BYTES", block_bytes):
+        return [torch.cat([tensor.read(box) for box in tensor.blocks()]) for tensor in tensors]
+
+
+@given(
+    name=st.sampled_from(sorted(OPERATIONS)),
+    number=st.sampled_from([2, 4]),
+    columns=st.lists(st.integers(1, 9), max_size=1),
+    dtype=st.sampled_from([torch.float32, torch.bfloat16, torch.float16]),
+    block_bytes=st.integers(1, 200),
+)
+def test_an_operation_and_its_inverse(name, number, columns, dtype, block_bytes):
+    values = torch.randn([24, *columns], generator=torch.Generator().manual_seed(0)).to(dtype)
+    there = OPERATIONS[name].forward([lazy.stored(values)], number)
+    torch.testing.assert_close(read(there, block_bytes), PLAIN[name](values, number), atol=0, rtol=0)
+    (back,) = read(OPERATIONS[name].backward(there, number), block_bytes)
+    assert torch.equal(back.to(dtype), values)

@@ -1,0 +1,37 @@
+"""A table is checked when it loads."""
+
+import pytest
+
+from convert.errors import ConvertError
+from convert.mapping import files
+from convert.mapping.table import filled, indices_in, load_table
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("rules: [{hf: a, native: b, ops: [flip]}]", "flip is not one of"),
+        ("rules: [{hf: a, native: b, ops: [scale_first gian]}]", "scale_first takes gain"),
+        ("rules: [{hf: a, native: b, ops: [transpose gain]}]", "transpose takes no quantity"),
+        ("rules: [{hf: a, native: b, op: [transpose]}]", "a rule has only"),
+        ("rules: [{hf: a, native: [b, c]}]", "with `split`"),
+        ("rules: [{hf: a}]", "one tensor to one"),
+        ("rules: [{hf: 'a.{layer}', native: 'b.{expert}'}]", "same indices"),
+        ("rules: [{hf: 'a.{0}', native: 'b.{0}'}]", "same indices"),
+        ("rules: {}", "list of mappings"),
+        ("rule: []", "rule is not one of"),
+        ("ignore: [1]", "ignore must be"),
+        ("extends: nothing", "nothing does not exist"),
+        ("rules: [", "not valid YAML"),
+    ],
+)
+def test_faults(edit_table, text, words):
+    (files.TABLES / "mine.yaml").write_text(text)
+    with pytest.raises(ConvertError, match=words):
+        load_table("mine", ["gain"])
+
+
+def test_several_indices():
+    indices = indices_in("h.12.experts.3.up", "h.{layer}.experts.{expert}.up")
+    assert filled(("blocks.{layer}.fc.{expert}",), indices) == ("blocks.12.fc.3",)
+    assert indices_in("h.01.experts.3.up", "h.{layer}.experts.{expert}.up") is None
