@@ -82,7 +82,7 @@ def build(recipe: Recipe, plan: Plan, device: Device, destination: Destination, 
 def take_sample(folder: Path, files: Collection[str], settings: Settings, device: Device, progress: Progress) -> Json:
     artifact = LocalRepo(folder).only(files)
     with progress.stage("sample", settings.sample.max_new_tokens) as advance:
-        return sample(read(Source(artifact))[1], artifact, settings, device, advance)
+        return sample(*read(Source(artifact)), artifact, settings.sample, device, advance)
 
 
 def read(source: Source) -> tuple[Checkpoint, Model]:

@@ -33,6 +33,7 @@ class Architecture:
     qk_norm: bool = False
     rope_base: float = 0
     rope_freq: Json | None = None  # Llama 3's scaling.
+    rope_divisors: tuple[float, ...] = ()  # The same, as a GGUF file has it.
     drop_rate: float = 0.0
     hf_dropout: Json = field(default_factory=dict)  # Hugging Face has a rate for each place.
 

@@ -20,6 +20,7 @@ Tensors = Mapping[str, Lazy]
 class Layout(ABC):
     table: str  # Its file in conf/mapping.
     quantities: ClassVar[Mapping[str, Callable[[Json, int], float]]] = {}  # For the table's ops, by config and layer.
+    not_a_source: ClassVar[str | None] = None  # Why it can be loaded and compared, but not converted.
     heads_key: ClassVar[str | None] = None  # Where n_heads= goes, if that is all that bare weights lack.
 
     @abstractmethod

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from convert.errors import ConvertError, first_line
+from convert.files.jsonfile import Json
 from convert.formats.stream import ALIGNMENT, Blocks, Sink
 from convert.tensors.encodings import Encoded
 
@@ -91,7 +92,7 @@ def payload(tensors: Mapping[str, Encoded]) -> Iterable[Encoded]:
     return dict.fromkeys(tensors.values())
 
 
-def write(sink: Sink, tensors: Mapping[str, Encoded], blocks: Blocks) -> None:
+def write(sink: Sink, tensors: Mapping[str, Encoded], blocks: Blocks, metadata: Json) -> None:
     keys = {tensor: str(index) for index, tensor in enumerate(payload(tensors))}
     # The sink cannot seek, so zipfile puts each CRC after its data and the file is hashed in one pass.
     with zipfile.ZipFile(cast(IO[bytes], sink), "w") as archive:

@@ -2,21 +2,25 @@
 
 from pathlib import Path
 
-from torch import Tensor
-
 from convert.errors import ConvertError
 from convert.formats import pth, safetensors
+from convert.formats.stored import Stored
+from convert.tensors.lazy import all_stored
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
+def read_weights(path: Path) -> Stored:
     with path.open("rb") as file:
         start = file.read(64)
     if start[8:9] == b"{" and start[4:8] == bytes(4):
-        return safetensors.read(path)
+        return Stored(all_stored(safetensors.read(path)))
     if start.startswith(b"PK\x03\x04"):
-        return pth.read_zip(path)
+        return Stored(all_stored(pth.read_zip(path)))
     if start.startswith(b"\x80"):
-        return pth.read_legacy(path)
+        return Stored(all_stored(pth.read_legacy(path)))
+    if start.startswith(b"GGUF"):
+        from convert.formats import gguf
+
+        return gguf.read(path)
     raise ConvertError(f"{path} {_what_instead(start)}")
 
 
@@ -27,6 +31,4 @@ def _what_instead(start: bytes) -> str:
         return "is a Git LFS pointer, not the weights. Run `git lfs pull` in that clone."
     if start.lstrip().startswith(b"<"):
         return "is an HTML page, probably a server's error page, not the weights. Download it again."
-    if start.startswith(b"GGUF"):
-        return "is a GGUF file. Convert the safetensors checkpoint that it was made from."
     return "is neither a safetensors nor a PyTorch file. If it is truncated or damaged, download it again."

@@ -1,16 +1,21 @@
 """The formats that can be written."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import Protocol, cast
 
-from convert.formats import pth, safetensors
+from convert.files.jsonfile import Json
 from convert.formats.stream import Blocks, Sink
 from convert.tensors.encodings import Encoded
 
 
-class Format(NamedTuple):
-    payload: Callable[[Mapping[str, Encoded]], Iterable[Encoded]]  # The tensors, in the order in which it writes them.
-    write: Callable[[Sink, Mapping[str, Encoded], Blocks], None]
+class Format(Protocol):
+    def payload(self, tensors: Mapping[str, Encoded]) -> Iterable[Encoded]:
+        """The tensors, in the order in which they are written."""
+
+    def write(self, sink: Sink, tensors: Mapping[str, Encoded], blocks: Blocks, metadata: Json) -> None: ...
 
 
-FORMATS = {"pth": Format(pth.payload, pth.write), "safetensors": Format(safetensors.payload, safetensors.write)}
+def format_named(name: str) -> Format:
+    """Each is a module here, imported only when it is used."""
+    return cast(Format, import_module(f"convert.formats.{name}"))

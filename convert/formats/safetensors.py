@@ -41,7 +41,7 @@ def payload(tensors: Mapping[str, Encoded]) -> Iterable[Encoded]:
     return tensors.values()
 
 
-def write(sink: Sink, tensors: Mapping[str, Encoded], blocks: Blocks) -> None:
+def write(sink: Sink, tensors: Mapping[str, Encoded], blocks: Blocks, metadata: Json) -> None:
     header: Json = {"__metadata__": {"format": "pt"}}
     offset = 0
     for name, tensor in tensors.items():

@@ -10,13 +10,11 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-import torch
-
 from convert.files.digests import Digest
 from convert.tensors.encodings import Encoded
+from convert.tensors.workers import block_workers
 
 ALIGNMENT = 64
-MAX_WORKERS = 8  # More would only wait for the one thread that hashes.
 QUEUE_LENGTH = 16
 SYNC_EVERY_BYTES = 256 * 2**20
 
@@ -40,13 +38,8 @@ class Blocks:
 
 @contextmanager
 def prepared(tensors: Iterable[Encoded], advance: Callable[[int], None]) -> Iterator[Blocks]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # A block a core beats all cores on each block.
-    try:
-        with ThreadPoolExecutor(min(threads, MAX_WORKERS)) as pool:
-            yield Blocks(tensors, pool, advance)
-    finally:
-        torch.set_num_threads(threads)
+    with block_workers() as pool:
+        yield Blocks(tensors, pool, advance)
 
 
 class Sink:

@@ -1,6 +1,8 @@
 """Gives a module its weights: its own copy of them or, to generate on the CPU, the file itself."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 from convert.inference.decoder import Decoder
 from convert.inference.kernels import linear
 from convert.tensors.lazy import Lazy, common_dtype
+from convert.tensors.workers import block_workers
 
 
 def with_copies(module: Decoder, tensors: Mapping[str, Lazy], device: torch.device) -> Decoder:
@@ -20,31 +23,37 @@ def with_copies(module: Decoder, tensors: Mapping[str, Lazy], device: torch.devi
     return module.adopt({name: copies[tensor] for name, tensor in tensors.items()})
 
 
-def with_views(module: Decoder, tensors: Mapping[str, Lazy]) -> Decoder:
-    """For inference only. Its matrices cost no memory."""
+@contextmanager
+def for_inference(module: Decoder, tensors: Mapping[str, Lazy], device: torch.device) -> Iterator[Decoder]:
+    """On the CPU its matrices cost no memory: each is a view of the file, or is decoded a block at a time."""
+    if device.type != "cpu":
+        yield with_copies(module, tensors, device)
+        return
     dtype = common_dtype(tensors.values())
     vectors = {name: tensor.whole().to(dtype) for name, tensor in tensors.items() if len(tensor.shape) == 1}
-    for name, layer in list(module.named_modules()):
-        if isinstance(layer, nn.Linear):
-            module.set_submodule(
-                name, MappedLinear(tensors[f"{name}.weight"], vectors.pop(f"{name}.bias", None), dtype)
-            )
-        elif isinstance(layer, nn.Embedding):
-            module.set_submodule(name, MappedEmbedding(tensors[f"{name}.weight"], dtype))
-    return module.adopt(vectors)
+    are_views = all(tensor.is_view and tensor.dtype == dtype for tensor in tensors.values() if len(tensor.shape) > 1)
+    with nullcontext() if are_views else block_workers() as pool:
+        for name, layer in list(module.named_modules()):
+            if isinstance(layer, nn.Linear):
+                bias = vectors.pop(f"{name}.bias", None)
+                module.set_submodule(name, MappedLinear(tensors[f"{name}.weight"], bias, pool))
+            elif isinstance(layer, nn.Embedding):
+                module.set_submodule(name, MappedEmbedding(tensors[f"{name}.weight"], dtype))
+        yield module.adopt(vectors)
 
 
 class MappedLinear(nn.Module):
-    def __init__(self, weight: Lazy, bias: Tensor | None, dtype: torch.dtype) -> None:
+    def __init__(self, weight: Lazy, bias: Tensor | None, pool: Executor | None) -> None:
         super().__init__()
-        self.weight, self.bias = weight, bias
-        self.view = weight.whole() if weight.is_view and weight.dtype == dtype else None
+        self.weight, self.bias, self.pool = weight, bias, pool
+        self.whole = torch.empty(0) if pool else weight.whole()
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.view is not None:
-            y = linear(x, self.view)
+        if self.pool:
+            parts = self.pool.map(lambda box: linear(x, self.weight.read(box).to(x.dtype)), self.weight.blocks())
+            y = torch.cat(list(parts), dim=-1)
         else:
-            y = torch.cat([linear(x, self.weight.read(box).to(x.dtype)) for box in self.weight.blocks()], dim=-1)
+            y = linear(x, self.whole)
         return y if self.bias is None else y.add_(self.bias)
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from convert.inference.activations import ACTIVATIONS
 from convert.inference.kernels import linear
-from convert.tensors.encodings import FLOAT32, Encoding
 from convert.tensors.lazy import Lazy, Shape
+from convert.tensors.precision import Precision
 
-BLOCK_VALUES = 2**20
+BLOCK_VALUES = 2**19
 
 
 @dataclass(frozen=True)
@@ -34,29 +34,34 @@ class Matrix:
 class Weights:
     tensors: Mapping[str, Lazy]
     device: torch.device
-    rounding: Encoding = FLOAT32
+    map: Callable[..., Iterator[Any]] = map  # Over blocks: a pool's, to use every core.
+    rounding: Precision = field(default_factory=Precision)
     approximations: Mapping[str, Any] = field(default_factory=dict)  # They overrule what a pass reads in its config.
     sparsely_used: list[Matrix] = field(default_factory=list)  # No probe reaches all of these.
 
     def first_of(self, *names: str) -> str:
         return next((name for name in names if name in self.tensors), names[0])
 
-    def embed(self, name: str, ids: Tensor) -> Tensor:
-        table = self._matrix(name)
+    def embed(self, name: str, ids: Tensor, is_positions: bool = False) -> Tensor:
+        table = self._matrix(name, is_positions=is_positions)
         self.sparsely_used.append(table)
         return torch.cat([table.rows(slice(row, row + 1)) for row in ids.tolist()]).to(self.device)
+
+    def place(self, name: str, positions: Tensor) -> Tensor:
+        return self.embed(name, positions, is_positions=True)
 
     def linear(
         self, x: Tensor, layer: str, bias: bool = False, transposed: bool = False, gains: Tensor | None = None
     ) -> Tensor:
         """`gains` multiplies each output's weights, before they are rounded."""
         matrix = self._matrix(f"{layer}.weight", transposed, gains)
-        y = torch.cat([linear(x, matrix.rows(rows).to(self.device)) for rows in matrix.blocks()], dim=-1)
+        y = torch.cat([*self.map(lambda rows: linear(x, matrix.rows(rows).to(self.device)), matrix.blocks())], dim=-1)
         return y + self.vector(f"{layer}.bias", gains) if bias else y
 
     def vector(self, name: str, gains: Tensor | None = None) -> Tensor:
         values = _usable(self.tensors[name].whole())
-        return self.rounding.rounded(values if gains is None else values * gains).to(self.device, torch.float32)
+        values = self.rounding.of(values.shape).rounded(values if gains is None else values * gains)
+        return values.to(self.device, torch.float32)
 
     def layer_norm(self, x: Tensor, scale: str, shift: str | None, epsilon: float) -> Tensor:
         epsilon = self.approximations.get("epsilon", epsilon)
@@ -71,14 +76,17 @@ class Weights:
     def gated(self, x: Tensor, activation: str, gate: str, up: str, down: str) -> Tensor:
         return self.linear(self.activate(self.linear(x, gate), activation) * self.linear(x, up), down)
 
-    def _matrix(self, name: str, transposed: bool = False, gains: Tensor | None = None) -> Matrix:
+    def _matrix(
+        self, name: str, transposed: bool = False, gains: Tensor | None = None, is_positions: bool = False
+    ) -> Matrix:
         stored = self.tensors[name]
         height, width = stored.shape[::-1] if transposed else stored.shape
+        encoding = self.rounding.of((height, width), is_positions)
 
         def read(rows: slice) -> Tensor:
             box = rows, slice(0, width)
             block = _usable(stored.read(box[::-1])).T if transposed else _usable(stored.read(box))
-            return self.rounding.rounded(block if gains is None else block * gains[rows, None]).float()
+            return encoding.rounded(block if gains is None else block * gains[rows, None]).float()
 
         return Matrix(name, (height, width), read)
 

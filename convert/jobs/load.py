@@ -10,7 +10,7 @@ from convert.inference.streamed import with_copies
 from convert.pipeline import read
 from convert.sources.local import LocalRepo
 from convert.sources.source import Source
-from convert.text.tokenizer import NoTokenizer, Tokenizer, load_tokenizer
+from convert.text.tokenizer import NoTokenizer, Tokenizer
 
 
 def load_artifact(path: Path, device: str) -> tuple[Decoder, Tokenizer | None]:
@@ -23,6 +23,6 @@ def load_artifact(path: Path, device: str) -> tuple[Decoder, Tokenizer | None]:
     masks = {name: tensor for name, tensor in checkpoint.tensors.items() if name.endswith(".att.mask")}
     module = with_copies(model.module(model.spec), model.tensors | masks, choose_device(device))
     try:
-        return module, load_tokenizer(repo)
+        return module, checkpoint.tokenizer(repo)
     except NoTokenizer:
         return module, None

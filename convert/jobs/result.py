@@ -17,4 +17,5 @@ class Result:
     sample: str | None = None
     no_sample_because: str | None = None
     left_out: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)

@@ -86,5 +86,6 @@ def _result(
         sample=sample.get("text"),
         no_sample_because=sample.get("skipped"),
         left_out=manifest.left_out,
+        notes=manifest.notes,
         seconds=progress.seconds(),
     )

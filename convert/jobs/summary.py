@@ -25,10 +25,17 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
             if cost := check.get(cause):
                 kept = f"the top token stays for {cost['same_top_token']:.0%} of {check['tokens']} probes"
                 yield cause.capitalize(), f"moves logits by up to {cost['logit_error']:.2g}; {kept}"
+        if loss := check.get("loss"):
+            yield (
+                "Loss",
+                f"{loss['before']:.3f} before quantising, {loss['after']:.3f} after, on {loss['tokens']} tokens of English",
+            )
     else:
         yield "Not verified", "verify=false"
     for thing in result.left_out:
         yield "Left out", thing
+    for note in result.notes:
+        yield "Note", note
     if result.no_sample_because:
         yield "No sample", result.no_sample_because
     yield "Seconds", ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in result.seconds.items())

@@ -6,6 +6,8 @@ An operation takes a list of lazy tensors and one number, and gives a list of la
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
+
 from convert.tensors import lazy
 from convert.tensors.lazy import Lazy
 
@@ -34,6 +36,21 @@ def unscale_first(tensors: list[Lazy], factor: float) -> list[Lazy]:
     return scale_first(tensors, 1 / factor)
 
 
+def unpair(tensors: list[Lazy], head_dim: float) -> list[Lazy]:
+    """Within each head, rows a1 b1 a2 b2 become a1 a2 b1 b2."""
+    return [_reordered_heads(tensor, int(head_dim) // 2, 2) for tensor in tensors]
+
+
+def pair(tensors: list[Lazy], head_dim: float) -> list[Lazy]:
+    return [_reordered_heads(tensor, 2, int(head_dim) // 2) for tensor in tensors]
+
+
+def _reordered_heads(tensor: Lazy, groups: int, group_size: int) -> Lazy:
+    if tensor.shape[0] % (groups * group_size):
+        return tensor  # It is misshapen, which validation reports.
+    return lazy.reordered(tensor, torch.arange(tensor.shape[0]).view(-1, groups, group_size).mT.flatten())
+
+
 class Operation(NamedTuple):
     forward: Function
     backward: Function
@@ -44,5 +61,6 @@ class Operation(NamedTuple):
 OPERATIONS = {
     "transpose": Operation(transpose, transpose),
     "split": Operation(split, join),
+    "unpair": Operation(unpair, pair, takes_quantity=True),
     "scale_first": Operation(scale_first, unscale_first, takes_quantity=True, idle_at=1),
 }

@@ -1,14 +1,11 @@
 """What a source stores: tensors mapped from the disk or, before the download, only their shapes. Imports torch."""
 
 import re
-from dataclasses import dataclass
-
-from torch import Tensor
 
 from convert.errors import ConvertError, report
-from convert.files.jsonfile import Json
 from convert.formats import safetensors
 from convert.formats.reading import read_weights
+from convert.formats.stored import Stored
 from convert.sources.hub import HubRepo
 from convert.sources.source import CONFIG, Source
 from convert.tensors import lazy
@@ -18,17 +15,13 @@ MAX_TENSORS = 100_000
 WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")  # Added by DataParallel and torch.compile.
 
 
-@dataclass(frozen=True)
-class Stored:
-    tensors: dict[str, Lazy]  # Empty for PyTorch files still on the Hub: they have no header to ask for.
-    config: Json
-
-
 def read_stored(source: Source) -> Stored:
+    """With no tensors for PyTorch files still on the Hub: they have no header to ask for."""
     config, absent = source.repo.json(CONFIG), source.repo.absent(source.weights)
     if any(not name.endswith(".safetensors") for name in absent):
         return Stored({}, config)
-    shards = {name: _read_shard(source, name, name in absent) for name in source.weights}
+    files = [_read_shard(source, name, name in absent) for name in source.weights]
+    shards = {name: file.tensors for name, file in zip(source.weights, files, strict=True)}
     if source.index:
         _check_index(source.entry, source.index, shards)
     tensors = {name: tensor for shard in shards.values() for name, tensor in shard.items()}
@@ -36,7 +29,7 @@ def read_stored(source: Source) -> Stored:
         raise ConvertError(f"{source.repo} holds more tensors than the limit of {MAX_TENSORS:,}.")
     if source.twin and not _is_within(tensors, read_stored(source.twin).tensors):
         raise source.ambiguity()
-    return Stored(tensors, config)
+    return Stored(tensors, files[0].config or config, files[0].left_out)
 
 
 def unwrapped(tensors: dict[str, Lazy]) -> dict[str, Lazy]:
@@ -44,13 +37,11 @@ def unwrapped(tensors: dict[str, Lazy]) -> dict[str, Lazy]:
     return lazy.renamed(tensors, lambda name: WRAPPERS.sub("", name).removeprefix("model."))
 
 
-def _read_shard(source: Source, name: str, remote: bool) -> dict[str, Lazy]:
-    tensors: dict[str, Tensor]
+def _read_shard(source: Source, name: str, remote: bool) -> Stored:
     if remote and isinstance(source.repo, HubRepo):
-        tensors = {key: safetensors.placeholder(key, *entry) for key, entry in source.repo.header(name).items()}
-    else:
-        tensors = read_weights(source.repo.fetch(name))
-    return lazy.all_stored(tensors)
+        header = source.repo.header(name)
+        return Stored({key: lazy.stored(safetensors.placeholder(key, *entry)) for key, entry in header.items()})
+    return read_weights(source.repo.fetch(name))
 
 
 def _check_index(entry: str, index: dict[str, str], shards: dict[str, dict[str, Lazy]]) -> None:

@@ -63,7 +63,8 @@ class Source:
                     return found + [name for name in names if name == "model.pth"]
         found = [name for name in names if PurePath(name.removesuffix(".index.json")).suffix in WEIGHT_SUFFIXES]
         shards = {shard for name in found if name.endswith(".index.json") for shard in self._index(name).values()}
-        return [name for name in found if name not in shards and not NO_MODEL.match(name)]
+        found = [name for name in found if name not in shards and not NO_MODEL.match(name)]
+        return found or [name for name in names if name.endswith(".gguf")]  # Beside other weights, it is their export.
 
     @cached_property
     def index(self) -> dict[str, str] | None:

@@ -21,6 +21,7 @@ class Staged:
 
 
 def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destination, progress: Progress) -> Staged:
+    metadata = plan.fitted.target.metadata(contents)
     small_files = plan.index() | plan.fitted.target.files(contents)
     destination.guard([*plan.shards, *small_files, MANIFEST], recipe.settings.force, recipe.digests)
     require_space([(destination.path, plan.size + sum(map(len, small_files.values())))])
@@ -28,7 +29,7 @@ def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destinatio
     with progress.stage("emit", plan.size) as advance, stream.prepared(plan.payload, advance) as blocks:
         for name, tensors in plan.shards.items():
             with stream.create(folder / name) as sink:
-                plan.format.write(sink, tensors, blocks)
+                plan.format.write(sink, tensors, blocks, metadata)
                 files[name] = sink.finish()
         for name, content in small_files.items():
             (folder / name).parent.mkdir(exist_ok=True)

@@ -10,8 +10,9 @@ from convert.stages.recognise import Checkpoint
 from convert.stages.remap import Leg
 from convert.targets.registry import TARGETS
 from convert.targets.target import Target
-from convert.tensors.encodings import FLOATS, Encoding, encoding_named
+from convert.tensors.encodings import FLOATS, Encoding
 from convert.tensors.lazy import common_dtype
+from convert.tensors.precision import Precision, encoding_named
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,10 @@ class Fitted:
     model: Model
     encoding: Encoding
     exact: Encoding  # The narrowest that loses nothing: what dtype=source means.
+
+    @property
+    def precision(self) -> Precision:
+        return Precision(self.encoding, self.target.spares_small_tensors)
 
     @property
     def tensors(self) -> Tensors:

@@ -5,11 +5,11 @@ from functools import cached_property
 
 from convert.config.settings import Settings
 from convert.files.jsonfile import json_bytes
-from convert.formats.registry import FORMATS, Format
+from convert.formats.registry import Format, format_named
 from convert.stages.fit import Fitted
 from convert.stages.recognise import Checkpoint
 from convert.stages.transform import Transformed
-from convert.tensors.encodings import Encoded
+from convert.tensors.encodings import FLOAT32, Encoded
 from convert.tensors.lazy import Lazy
 
 
@@ -23,7 +23,7 @@ class Plan:
 
     @property
     def format(self) -> Format:
-        return FORMATS[str(self.settings.format)]
+        return format_named(str(self.settings.format))
 
     @cached_property
     def tensors(self) -> dict[str, Encoded]:
@@ -32,7 +32,8 @@ class Plan:
         encoded: dict[Lazy, Encoded] = {}
         for name, tensor in self.way_out.tensors.items():
             native = in_book.get(name, name)
-            encoded.setdefault(tensor, Encoded(tensor, self.fitted.encoding, in_source.get(native, native)))
+            encoding = self.fitted.precision.of(tensor.shape, is_positions=native == "pos_emb.weight")
+            encoded.setdefault(tensor, Encoded(tensor, encoding, in_source.get(native, native)))
         return {name: encoded[tensor] for name, tensor in self.way_out.tensors.items()}
 
     @cached_property
@@ -56,6 +57,12 @@ class Plan:
     @property
     def size(self) -> int:
         return sum(tensor.nbytes for tensor in self.payload)
+
+    def notes(self) -> list[str]:
+        wanted = self.fitted.encoding
+        wider = [name for name, tensor in self.tensors.items() if tensor.encoding not in (wanted, FLOAT32)]
+        reason = f"their rows do not divide into blocks of {wanted.block}"
+        return [f"{len(wider)} tensors, such as {name}, are in float16: {reason}" for name in wider[:1]]
 
     def index(self) -> dict[str, bytes]:
         weight_map = {name: file for file, shard in self.shards.items() for name in shard}

@@ -2,18 +2,19 @@
 
 import math
 import random
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from convert.errors import ConvertError
 from convert.families.architecture import Architecture
 from convert.families.layout import Layout
 from convert.files.jsonfile import Json
-from convert.inference.kernels import full_precision
 from convert.inference.weights import Weights
+from convert.tensors.precision import Precision
 from convert.text.tokenizer import NoTokenizer, Tokenizer
 
 PROBE_TOKENS = 32
@@ -24,8 +25,23 @@ ENGLISH = (
     "at the end of the road."
 )
 PROBE_TEXT = f"{ENGLISH}\n\n  It's 12345.67, isn't IT?\r\n\tdef f(x_1):  return 'naïve Cafe\u0301' # 世界 🙂 "
-SCREENING_TOKENS = 24
+MOST_ENGLISH_TOKENS, SCREENING_TOKENS = 128, 24
 HEAD_DIMS = range(8, 257)
+
+
+@dataclass(frozen=True)
+class Probe:
+    ids: Tensor
+    positions: Tensor
+    english: int = 0  # How many of the first tokens are plain English.
+
+    @classmethod
+    def of_english(cls, ids: list[int]) -> "Probe":
+        return cls(torch.tensor(ids), torch.arange(len(ids)), len(ids))
+
+    def losses(self, logits: Tensor) -> Tensor:
+        rows, following = logits[: self.english - 1], self.ids[1 : self.english]
+        return torch.stack([row.logsumexp(0) - row[id_] for row, id_ in zip(rows, following, strict=True)])
 
 
 @dataclass(frozen=True)
@@ -36,40 +52,63 @@ class Side:
     config: Json
     weights: Weights
 
-    def run(self, ids: Tensor, positions: Tensor) -> list[Tensor]:
+    def states(self, tokens: Probe) -> Iterator[Tensor]:
         self.weights.sparsely_used = []
-        with full_precision(self.weights.device):
-            return [state.cpu() for state in self.layout.forward(self.weights, self.config, ids, positions)]
+        return (state.cpu() for state in self.layout.forward(self.weights, self.config, tokens.ids, tokens.positions))
 
-    def losses(self, ids: Tensor) -> Tensor:
-        return F.cross_entropy(self.run(ids, torch.arange(len(ids)))[-1][:-1], ids[1:], reduction="none")
+    def logits(self, tokens: Probe) -> Tensor:
+        return deque(self.states(tokens), maxlen=1)[0]
+
+    def unrounded(self) -> "Side":
+        return replace(self, weights=replace(self.weights, rounding=Precision()))
 
 
-def probe(spec: Architecture) -> tuple[Tensor, Tensor]:
-    """Seeded ids from the whole vocabulary, at positions that reach the end of the context."""
+def probe(spec: Architecture, tokenizer: Tokenizer | None = None) -> Probe:
+    """Seeded ids from the whole vocabulary, at positions that reach the end of the context.
+
+    With a tokenizer, English takes the place of the first, adjacent ones, so that one pass also gives a loss.
+    """
     vocabulary, context = spec.vocab_size, spec.context_length
     count, generator = min(PROBE_TOKENS, context), random.Random(0)
     ids = [*(generator.randrange(vocabulary) for _ in range(count - 1)), vocabulary - 1]
-    adjacent = count // 2
-    spread = sorted(generator.sample(range(adjacent, context - 1), count - adjacent - 1))
-    return torch.tensor(ids), torch.tensor([*range(adjacent), *spread, context - 1])
+    adjacent, english = count // 2, english_ids(tokenizer, spec) if tokenizer else []
+    spread = [*sorted(generator.sample(range(adjacent, context - 1), count - adjacent - 1)), context - 1]
+    first = english or ids[:adjacent]
+    return Probe(torch.tensor(first + ids[adjacent:]), torch.tensor([*range(len(first)), *spread]), len(english))
 
 
-def english_ids(tokenizer: Tokenizer, spec: Architecture) -> Tensor:
+def difference(expected: Tensor, found: Tensor) -> Json:
+    return {
+        "logit_error": float((found - expected).abs_().max()),
+        "same_top_token": float((found.argmax(-1) == expected.argmax(-1)).float().mean()),
+    }
+
+
+def first_disagreement(first: Tokenizer, second: Tokenizer) -> str | None:
+    """A text for which they give different ids."""
+    known_words = first.decode(range(0, first.size, 1 + first.size // 200))
+    texts = (PROBE_TEXT, known_words, " a".join(first.special))
+    return next((text for text in texts if text and _encoded(first, text) != _encoded(second, text)), None)
+
+
+def _encoded(tokenizer: Tokenizer, text: str) -> list[int]:
     try:
-        ids = tokenizer.encode(ENGLISH)
-    except NoTokenizer:
-        ids = []
-    return torch.tensor(
-        [id_ for id_ in ids if id_ < spec.vocab_size][: min(128, spec.context_length)], dtype=torch.long
-    )
+        return tokenizer.encode(text)
+    except NoTokenizer:  # A list of words, with no token for the others.
+        return []
+
+
+def english_ids(tokenizer: Tokenizer, spec: Architecture) -> list[int]:
+    ids = [id_ for id_ in _encoded(tokenizer, ENGLISH) if id_ < spec.vocab_size]
+    return ids[: min(MOST_ENGLISH_TOKENS, spec.context_length)]
 
 
 def check_head_count(source: Side, spec: Architecture, tokenizer: Tokenizer) -> bool:
     """Refuses a count that another clearly beats. False if there was nothing to try."""
 
-    def losses(count: int, ids: Tensor) -> Tensor:
-        return replace(source, config=source.config | {str(source.layout.heads_key): count}).losses(ids)
+    def losses(count: int, ids: list[int]) -> Tensor:
+        tokens, config = Probe.of_english(ids), source.config | {str(source.layout.heads_key): count}
+        return tokens.losses(replace(source, config=config).logits(tokens))
 
     ids = english_ids(tokenizer, spec)
     counts = {spec.emb_dim // size for size in HEAD_DIMS if spec.emb_dim % size == 0} | {spec.n_heads}

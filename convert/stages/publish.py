@@ -31,6 +31,7 @@ def describe(recipe: Recipe, plan: Plan, contents: Contents, staged: Staged) -> 
         files=staged.files,
         libraries={"checkpoint-convert": __version__} | {name: version(name) for name in LIBRARIES},
         left_out=contents.left_out,
+        notes=plan.notes(),
     )
 
 

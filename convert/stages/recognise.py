@@ -9,8 +9,12 @@ from convert.families.family import Family
 from convert.families.layout import Layout, Tensors
 from convert.families.registry import FAMILIES
 from convert.files.jsonfile import Json
-from convert.sources.checkpoint import Stored, unwrapped
+from convert.formats.stored import Stored
+from convert.sources.checkpoint import unwrapped
+from convert.sources.repo import Repo
 from convert.stages.remap import Leg
+from convert.targets.registry import target_of
+from convert.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class Checkpoint:
     @cached_property
     def way_in(self) -> Leg:
         return Leg(self.layout, self.config, shapes_of(self.family.module(self.spec)))
+
+    def tokenizer(self, repo: Repo) -> Tokenizer:
+        """Raises NoTokenizer if it has none."""
+        return target_of(self.family, self.layout).tokenizer(repo, self.config)
 
     def model(self, tensors: Tensors) -> Model:
         return Model(self.family.module, self.spec, {name: tensors[name] for name in self.way_in.expected})

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import torch
 from torch import Tensor
 
-from convert.config.settings import Sampling, Settings
+from convert.config.settings import Sampling
 from convert.console.progress import Advance
 from convert.console.text import say
 from convert.errors import ConvertError, is_out_of_memory
@@ -15,25 +15,26 @@ from convert.files.jsonfile import Json
 from convert.inference.decoder import Decoder
 from convert.inference.devices import CPU
 from convert.inference.kernels import full_precision, kernels_for
-from convert.inference.streamed import with_copies, with_views
+from convert.inference.streamed import for_inference
 from convert.sources.repo import Repo
-from convert.targets.registry import TARGETS
+from convert.stages.recognise import Checkpoint
 from convert.text.tokenizer import NoTokenizer, Tokenizer
 
 
-def sample(model: Model, artifact: Repo, settings: Settings, device: torch.device, advance: Advance) -> Json:
+def sample(
+    checkpoint: Checkpoint, model: Model, artifact: Repo, sampling: Sampling, device: torch.device, advance: Advance
+) -> Json:
     """The settings with the text, or with the reason why there is none."""
-    sampling = settings.sample
     try:
-        tokenizer = TARGETS[settings.target].tokenizer(artifact)
+        tokenizer = checkpoint.tokenizer(artifact)
         prompt = _prompt_ids(tokenizer, sampling.prompt, model.spec.vocab_size)
     except NoTokenizer as reason:
         return {"settings": asdict(sampling), "text": None, "skipped": str(reason)}
 
     def generate_on(device: torch.device) -> list[int]:
         module = model.module(model.spec)
-        module = with_views(module, model.tensors) if device == CPU else with_copies(module, model.tensors, device)
-        return generate(module, prompt, sampling, tokenizer.size, tokenizer.stop_ids, device, advance)
+        with for_inference(module, model.tensors, device):
+            return generate(module, prompt, sampling, tokenizer.size, tokenizer.stop_ids, device, advance)
 
     try:
         new = generate_on(device)

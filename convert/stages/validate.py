@@ -23,6 +23,8 @@ def validate(result: Transformed, leg: Leg) -> None:
 
 
 def validate_source(source: Checkpoint, preset_sizes: Mapping[str, int]) -> None:
+    if reason := source.layout.not_a_source:
+        raise ConvertError(f"The source {reason}")
     found = vars(source.spec)
     if wrong := [f"{k}: expected {v}, found {found.get(k)}" for k, v in preset_sizes.items() if found.get(k) != v]:
         raise report("The checkpoint does not have its preset's sizes:", wrong, "Correct the preset, or use source=.")

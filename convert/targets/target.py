@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from convert.config.settings import Settings
+from convert.errors import ConvertError
 from convert.families.architecture import Architecture
 from convert.families.family import Family
 from convert.families.layout import WritableLayout
@@ -32,10 +33,12 @@ class Contents:
 class Target(ABC):
     layout_name: str
     usual_files: tuple[str, ...] = (CONFIG, GENERATION_CONFIG)
+    spares_small_tensors = False
 
     def layout(self, family: Family) -> WritableLayout:
-        layout = family.layouts[self.layout_name]
-        assert isinstance(layout, WritableLayout)
+        layout = family.layouts.get(self.layout_name)
+        if not isinstance(layout, WritableLayout):
+            raise ConvertError(f"This target cannot hold a {family.name} model. Use target=hf.")
         return layout
 
     def weights_file(self, format: str) -> str:
@@ -45,5 +48,9 @@ class Target(ABC):
     def files(self, contents: Contents) -> dict[str, bytes]:
         """Those beside the weights."""
 
-    def tokenizer(self, artifact: Repo) -> Tokenizer:
+    def metadata(self, contents: Contents) -> Json:
+        """What goes inside the weights file."""
+        return {}
+
+    def tokenizer(self, artifact: Repo, config: Json) -> Tokenizer:
         return load_tokenizer(artifact)

@@ -16,6 +16,7 @@ class Encoding:
 
     name: str
     dtype: torch.dtype  # Of decoded values.
+    block: int = 1  # How many values of a row are encoded together.
 
     def size(self, shape: Shape) -> int:
         return math.prod(shape) * self.dtype.itemsize
@@ -29,6 +30,9 @@ class Encoding:
     def rounded(self, block: Tensor) -> Tensor:
         return self.decode(self.encode(block))
 
+    def is_finite(self, encoded: Tensor) -> bool:
+        return is_finite(encoded)
+
     def holds(self, other: "Encoding") -> bool:
         """Whether values pass from the other to this one unchanged."""
         return self in (other, FLOAT32)
@@ -40,10 +44,6 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 FLOATS = {dtype: Encoding(dtype_name(dtype), dtype) for dtype in (torch.float32, torch.bfloat16, torch.float16)}
 FLOAT32 = FLOATS[torch.float32]
-
-
-def encoding_named(name: str) -> Encoding:
-    return FLOATS[getattr(torch, name)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +62,9 @@ class Encoded:
         """Refuses NaN and infinity, whether they were there or come from the encoding."""
         block = self.values.read(box)
         encoded = dense(self.encoding.encode(block))
-        if _is_finite(self.encoding.decode(encoded)):
+        if self.encoding.is_finite(encoded):
             return encoded.as_strided([encoded.numel()], [1]).view(torch.uint8).numpy().data
-        if not _is_finite(block):
+        if not is_finite(block):
             raise ConvertError(f"{self.origin} holds NaN or infinity. The checkpoint is damaged; use an earlier one.")
         raise ConvertError(
             f"{self.origin} holds {block.abs().max():g}, which overflows {self.encoding.name}. "
@@ -79,6 +79,6 @@ def dense(block: Tensor) -> Tensor:
     return block.contiguous()
 
 
-def _is_finite(block: Tensor) -> bool:
+def is_finite(block: Tensor) -> bool:
     # A sum is many times faster, and is finite only if every term is; but it can overflow by itself.
     return bool(block.sum().isfinite() or block.isfinite().all())

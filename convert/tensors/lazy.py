@@ -87,6 +87,17 @@ def rows(tensor: Lazy, start: int, stop: int) -> Lazy:
     return Lazy((stop - start, *tensor.shape[1:]), tensor.dtype, read, tensor.is_view)
 
 
+def reordered(tensor: Lazy, order: Tensor) -> Lazy:
+    """Row n of the result is row order[n]."""
+
+    def read(box: Box) -> Tensor:
+        wanted = order[box[0]]
+        first, last = int(wanted.min()), int(wanted.max())
+        return tensor.read((slice(first, last + 1), *box[1:]))[wanted - first]
+
+    return Lazy(tensor.shape, tensor.dtype, read)
+
+
 def stacked(parts: Sequence[Lazy]) -> Lazy:
     """The parts' rows, one part after another."""
     dtype = common_dtype(parts)

@@ -12,8 +12,7 @@ from safetensors.torch import save_file
 from convert.config.compose import compose
 from convert.sources.hub import HubRepo
 from convert.sources.source import Source
-from convert.text.files import tokenizer_files
-from convert.text.files import Files
+from convert.text.files import Files, tokenizer_files
 from tests.benchmarks.measure import WORK
 
 PEERS = {

@@ -74,8 +74,9 @@ def test_no_tensor_strays_onto_the_cpu(source, model, family):
     """The meta device refuses to mix with the CPU, as CUDA does."""
     folder, meta, states = convert.run(source=source).folder, torch.device("meta"), []
     for checkpoint, _ in (read(Source(LocalRepo(path))) for path in (source, folder)):
+        tokens = probe(checkpoint.spec)
         states += checkpoint.layout.forward(
-            Weights(checkpoint.tensors, meta), checkpoint.config, *probe(checkpoint.spec)
+            Weights(checkpoint.tensors, meta), checkpoint.config, tokens.ids, tokens.positions
         )
     loaded = convert.load(folder)[0]
     cache = loaded.to(meta).new_cache(8)

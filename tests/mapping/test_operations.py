@@ -12,6 +12,7 @@ from convert.tensors import lazy
 PLAIN = {
     "transpose": lambda values, _: [values.t()],
     "split": lambda values, parts: list(values.chunk(parts)),
+    "unpair": lambda values, size: [torch.cat([head[start::2] for head in values.split(size) for start in (0, 1)])],
     "scale_first": lambda values, factor: [values.float() * factor],
 }
 

@@ -49,7 +49,7 @@ class CachingBookGPT(Book):
         )
 
     def forward(self, w: Weights, config: Json, ids: Tensor, positions: Tensor) -> Iterator[Tensor]:
-        x = w.embed(w.first_of("tok_emb.weight", "out_head.weight"), ids) + w.embed("pos_emb.weight", positions)
+        x = w.embed(w.first_of("tok_emb.weight", "out_head.weight"), ids) + w.place("pos_emb.weight", positions)
         yield x
         for block in (f"trf_blocks.{layer}" for layer in range(config["n_layers"])):
             x = x + self.attend(w, config, self.norm(w, x, f"{block}.norm1"), f"{block}.att")

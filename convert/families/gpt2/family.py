@@ -3,6 +3,7 @@
 from convert.families.family import Family
 from convert.families.gpt2.book import BookGPT, CachingBookGPT
 from convert.families.gpt2.fast import FastBookGPT
+from convert.families.gpt2.gguf import GGUFGPT2
 from convert.families.gpt2.hf import HuggingFaceGPT2
 from convert.families.gpt2.module import GPT2Model
 
@@ -11,7 +12,13 @@ STOCK_VOCABULARIES = (50257, *range(50304, 51201, 64))  # GPT-2's own, bare or p
 GPT2 = Family(
     name="gpt2",
     module=GPT2Model,
-    layouts={"fast": FastBookGPT(), "book": BookGPT(), "book-kv": CachingBookGPT(), "hf": HuggingFaceGPT2()},
+    layouts={
+        "fast": FastBookGPT(),
+        "book": BookGPT(),
+        "book-kv": CachingBookGPT(),
+        "gguf": GGUFGPT2(),
+        "hf": HuggingFaceGPT2(),
+    },
     book_class="GPTModel",
     book_modules=("ch04", "kv_cache.gpt2"),
     hf_keys={"epsilon": "layer_norm_epsilon", "activation": "activation_function"},

@@ -131,7 +131,7 @@ class HuggingFaceGPT2(HuggingFace):
         def conv1d(x: Tensor, layer: str, gains: Tensor | None = None) -> Tensor:
             return w.linear(x, layer, bias=True, transposed=True, gains=gains)
 
-        x = w.embed(w.first_of("wte.weight", "lm_head.weight"), ids) + w.embed("wpe.weight", positions)
+        x = w.embed(w.first_of("wte.weight", "lm_head.weight"), ids) + w.place("wpe.weight", positions)
         yield x
         for layer in range(int(config["n_layer"])):
             gain = 1.0 if config["scale_attn_weights"] else math.sqrt(width // config["n_head"])

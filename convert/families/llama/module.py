@@ -30,6 +30,8 @@ def frequencies(spec: Architecture) -> Tensor:
     """In float64: far into the context, float32 angles are too coarse to verify."""
     width = spec.head_dim
     plain = spec.rope_base ** (-torch.arange(0, width, 2, dtype=torch.float64) / width)
+    if spec.rope_divisors:
+        return plain / torch.tensor(spec.rope_divisors, dtype=torch.float64)
     if not (scaling := spec.rope_freq):
         return plain
     turns = plain * scaling["original_context_length"] / math.tau
