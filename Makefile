@@ -1,16 +1,14 @@
 PYTHON ?= python3
-MODEL ?= gpt2-small
-DTYPE ?= source
 MODELS ?= gpt2-small gpt2-medium gpt2-large gpt2-xl
-DTYPES ?= source
-DEVICE ?= auto
-FORMAT ?= null
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 comma := ,
 space := $() $()
 listed = $(subst $(space),$(comma),$(strip $(subst $(comma),$(space),$(1))))
+# Only what was asked for is passed on: a setting that is typed counts as chosen, and wins over an experiment.
+setting = $(if $(2),$(1)=$(call listed,$(2)))
+SHARED = $(call setting,device,$(DEVICE)) $(call setting,format,$(FORMAT))
 
 # ARGS goes to the shell as typed: make must not expand a $ in a prompt.
 unexport ARGS
@@ -19,11 +17,10 @@ unexport ARGS
 .SILENT:
 
 convert: .venv/runtime
-	$(BIN)/python -m convert model=$(MODEL) dtype=$(DTYPE) device=$(DEVICE) format=$(FORMAT) $(value ARGS)
+	$(BIN)/python -m convert $(call setting,model,$(MODEL)) $(call setting,dtype,$(DTYPE)) $(SHARED) $(value ARGS)
 
 convert-all: .venv/runtime
-	$(BIN)/python -m convert -m model=$(call listed,$(MODELS)) dtype=$(call listed,$(DTYPES)) \
-		device=$(DEVICE) format=$(call listed,$(FORMAT)) $(value ARGS)
+	$(BIN)/python -m convert -m $(call setting,model,$(MODELS)) $(call setting,dtype,$(DTYPES)) $(SHARED) $(value ARGS)
 
 test: .venv/tools
 	$(BIN)/ruff check .

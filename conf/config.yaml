@@ -1,7 +1,8 @@
 # Types are in convert/config/settings.py; docs/configuration.md explains each setting.
 defaults:
   - convert_settings
-  - model: gpt2-small
+  - model@default_model: gpt2-small
+  - model: null
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
   - _self_
@@ -10,8 +11,13 @@ source: null
 revision: null
 tokenizer: null
 n_heads: null
+adapter: null
+lora_scale: null
+labels: null
+chat_template: null
+license: null
 
-target: native
+target: auto  # native, or gguf with format=gguf
 format: null
 dtype: source
 max_shard_size: null
@@ -25,6 +31,7 @@ force: false
 
 sample:
   prompt: Every effort moves
+  chat: false
   max_new_tokens: 30
   temperature: 0.0
   top_k: null

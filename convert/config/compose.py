@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from convert.config.hydra_internals import config_loader
@@ -15,7 +16,15 @@ from convert.config.overrides import decoded
 from convert.config.settings import Preset, Sampling, Settings
 from convert.errors import ConvertError, first_line
 
-ConfigStore.instance().store(name="convert_settings", node=Settings)
+
+@dataclass
+class Schema(Settings):
+    """`model` stays missing until somebody chooses one, which tells their choice from the default."""
+
+    default_model: Preset = field(default=MISSING)
+
+
+ConfigStore.instance().store(name="convert_settings", node=Schema)
 
 
 def compose(overrides: Sequence[str]) -> Settings:
@@ -25,9 +34,12 @@ def compose(overrides: Sequence[str]) -> Settings:
 
 def to_settings(config: DictConfig) -> Settings:
     with explained():
-        ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        names_model = not OmegaConf.is_missing(config, "model")
+        unused = ("hydra", "default_model" if names_model else "model")
+        ours = OmegaConf.masked_copy(config, [str(key) for key in config if key not in unused])
         values: Any = decoded(OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
-    return Settings(**values | {"model": Preset(**values["model"]), "sample": Sampling(**values["sample"])})
+    preset, sample = values.pop("model" if names_model else "default_model"), values.pop("sample")
+    return Settings(**values, model=Preset(**preset), sample=Sampling(**sample), names_model=names_model)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ That grammar trips on commas, quotes and accents, and expands ${x}. So text trav
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 from urllib.parse import quote, unquote
@@ -15,10 +15,10 @@ from convert.config.settings import Sampling, Settings
 from convert.errors import ConvertError, unknown
 
 NAMES = [field.name for field in fields(Settings)] + [f"sample.{field.name}" for field in fields(Sampling)]
-NAMES.remove("sample")
-TEXT = ("source", "revision", "tokenizer", "out", "max_shard_size", "sample.prompt")
-SWEPT_TEXT = ("source", "revision")
-MARK = "text:"
+NAMES = [name for name in NAMES if name not in ("sample", "names_model")]
+SWEPT_TEXT = ("source", "revision", "adapter")
+TEXT = (*SWEPT_TEXT, "tokenizer", "chat_template", "license", "out", "max_shard_size", "sample.prompt")
+MARK = "%typed:"
 QUOTED = r"""'[^']*'|"[^"]*\""""
 
 
@@ -30,6 +30,8 @@ def from_command_line(argument: str, sweep: bool) -> str:
         hint = f"model={argument}" if argument.lower() in preset_names() else "name=value; --help lists them"
         raise ConvertError(f"{argument!r} is not a setting. Write {hint}.")
     name = _known(name.lstrip("+"))
+    if name == "labels" and value != "null":
+        return _labels(_items(value))
     if name in TEXT:
         if value == "null" and name != "sample.prompt":
             return f"{name}=null"
@@ -48,6 +50,8 @@ def from_python(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
             yield from from_python(value, f"{prefix}{key}.")
         elif (name := _known(prefix + key)) in TEXT and value is not None:
             yield f"{name}={_encoded(str(value))}"
+        elif name == "labels" and value is not None:
+            yield _labels(_items(value) if isinstance(value, str) or not isinstance(value, Iterable) else value)
         else:
             yield f"{name}={_word(name, str(value).removeprefix('torch.'))}"
 
@@ -56,6 +60,8 @@ def decoded(value: Any) -> Any:
     """A composed config, or a part of one, with its text as it was typed."""
     if isinstance(value, dict):
         return {key: decoded(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [decoded(inner) for inner in value]
     if isinstance(value, str) and value.startswith(MARK):
         return unquote(value.removeprefix(MARK), errors="surrogateescape")
     return value
@@ -83,6 +89,21 @@ def _texts(name: str, value: str, sweep: bool) -> list[str]:
     if sweep and name in SWEPT_TEXT and not os.path.exists(os.path.expanduser(value)):
         return value.split(",")
     return [value]
+
+
+def _items(value: object) -> list[str]:
+    listed = _unquoted(str(value).strip())
+    if not re.fullmatch(r"\[[^][]*\]", re.sub(QUOTED, "", listed)):
+        raise ConvertError(f"labels={value} is not one list. Write labels=[ham,spam].")
+    return [_unquoted(text) for text in re.findall(rf"\s*({QUOTED}|[^,]*?)\s*,", f"{listed[1:-1]},")]
+
+
+def _labels(labels: Iterable[object]) -> str:
+    return f"labels=[{','.join(_encoded(str(label)) for label in labels)}]"
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if re.fullmatch(QUOTED, text) else text
 
 
 def _encoded(text: str) -> str:

@@ -1,14 +1,15 @@
 """The settings' types and valid values. Their defaults are in conf/config.yaml."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from convert.errors import ConvertError, unknown
 
 DTYPES = ("float32", "bfloat16", "float16")
 DTYPE_SYNONYMS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
-TARGETS = ("native", "native-kv", "hf")
-FORMATS = ("pth", "safetensors")
+QUANTISED = ("q8_0", "q5_0", "q4_0")
+TARGETS = ("native", "native-kv", "hf", "gguf")
+FORMATS = ("pth", "safetensors", "gguf")
 UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
@@ -16,13 +17,14 @@ UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "m
 class Preset:
     name: str
     repo: str
-    revision: str | None
-    sizes: dict[str, int]
+    revision: str | None = None
+    sizes: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
 class Sampling:
     prompt: str
+    chat: bool
     max_new_tokens: int
     temperature: float
     top_k: int | None
@@ -43,6 +45,11 @@ class Settings:
     revision: str | None
     tokenizer: str | None
     n_heads: int | None
+    adapter: str | None
+    lora_scale: float | None
+    labels: list[str] | None
+    chat_template: str | None
+    license: str | None
     target: str
     format: str | None
     dtype: str
@@ -54,24 +61,45 @@ class Settings:
     dry_run: bool
     force: bool
     sample: Sampling
+    # Did the user choose `model`, or is it the default? Not a setting: composition finds it out.
+    names_model: bool = field(default=False, metadata={"omegaconf_ignore": True})
 
     def __post_init__(self) -> None:
-        self.dtype = _choice("dtype", self.dtype, ("source", *DTYPES, *DTYPE_SYNONYMS))
-        self.dtype = DTYPE_SYNONYMS.get(self.dtype, self.dtype)
-        self.target = _choice("target", self.target, TARGETS)
-        self.format = _choice("format", self.format or self.usual_format, FORMATS)
+        self._settle_output()
         self.device = self.device.lower()
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
             raise unknown("device", self.device, ("auto", "cpu", "cuda", "cuda:N", "mps"))
         _require(self.n_heads is None or self.n_heads > 0, "n_heads must be 1 or more.")
         _require(self.shard_bytes is None or self.target == "hf", "max_shard_size applies only to target=hf.")
-        for name in ("source", "revision", "tokenizer", "out"):
+        _require(self.lora_scale is None or 0 < self.lora_scale < float("inf"), "lora_scale must be a number above 0.")
+        if (labels := self.labels) is not None:
+            are_names = all(isinstance(label, str) and label.strip() for label in labels)
+            _require(bool(labels) and are_names, "labels must name each class, as in labels=[ham,spam].")
+            _require(len(set(labels)) == len(labels), "labels must differ from one another.")
+        for name in ("source", "revision", "tokenizer", "adapter", "chat_template", "license", "out"):
             # Usually an unset shell variable, which must not quietly mean the default.
             _require(getattr(self, name) != "", f"{name}= is empty. Give it a value, or leave it out.")
 
+    def _settle_output(self) -> None:
+        if re.fullmatch(r"q\d_k(_[sml])?", self.dtype.lower()):
+            raise ConvertError(
+                f"dtype={self.dtype} is a K-quant, which llama.cpp makes. Convert with target=gguf dtype=float16, "
+                f"then run:\n  llama-quantize model.gguf model-{self.dtype.lower()}.gguf {self.dtype.upper()}"
+            )
+        self.dtype = _choice("dtype", self.dtype, ("source", *DTYPES, *QUANTISED, *DTYPE_SYNONYMS))
+        self.dtype = DTYPE_SYNONYMS.get(self.dtype, self.dtype)
+        if self.target.lower() == "auto":
+            self.target = "gguf" if str(self.format).lower() == "gguf" else "native"
+        self.target = _choice("target", self.target, TARGETS)
+        self.format = _choice("format", self.format or self.usual_format, FORMATS)
+        is_gguf = self.target == "gguf"
+        clash = f"target={self.target} cannot have format={self.format}. Leave one of them out."
+        _require(is_gguf == (self.format == "gguf"), clash)
+        _require(is_gguf or self.dtype not in QUANTISED, f"dtype={self.dtype} applies only to target=gguf.")
+
     @property
     def usual_format(self) -> str:
-        return "safetensors" if self.target == "hf" else "pth"
+        return {"hf": "safetensors", "gguf": "gguf"}.get(self.target, "pth")
 
     @property
     def unusual_target(self) -> str | None:

@@ -70,10 +70,50 @@ def test_case_and_synonyms():
         ("sample.temperature=nan", "0 or more"),
         ("max_shard_size=2GB", "only to target=hf"),
         ("source=", "is empty"),
+        ("adapter=", "is empty"),
+        ("dtype=Q8_0", "only to target=gguf"),
+        ("dtype=q4_k_m", "llama-quantize model.gguf model-q4_k_m.gguf Q4_K_M"),
+        ("lora_scale=0", "above 0"),
+        ("lora_scale=inf", "above 0"),
+        ("labels=ham,spam", "Write labels=[ham,spam]"),
+        ("labels=[a,b],[c,d]", "not one list"),
+        ("labels=[]", "name each class"),
+        ("labels=[a,,b]", "name each class"),
+        ("labels=[a,a]", "must differ"),
+        ("names_model=true", "Unknown setting"),
     ],
 )
 def test_mistakes(refused, argument, words):
     assert words in refused(argument)
+
+
+def test_gguf_is_a_target_and_its_only_format(refused):
+    for found in (typed("target=GGUF", "dtype=Q4_0"), typed("format=GGUF", "dtype=q4_0")):
+        assert (found.target, found.format, found.dtype) == ("gguf", "gguf", "q4_0")
+    assert "cannot have format=gguf" in refused("target=native", "format=gguf")
+    assert "cannot have format=pth" in refused("target=gguf", "format=pth")
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("[ham,spam]", ["ham", "spam"]),
+        ("[not spam, spam]", ["not spam", "spam"]),
+        ("[01,1.10,no,null]", ["01", "1.10", "no", "null"]),
+        ("['a, [b]', it's, ${é}]", ["a, [b]", "it's", "${é}"]),
+        ("null", None),
+    ],
+)
+def test_labels_are_one_list_of_texts(text, labels):
+    assert compose([from_command_line(f"labels={text}", sweep=True)]).labels == labels
+    assert compose(list(from_python({"labels": labels}))).labels == labels
+
+
+def test_a_chosen_preset_is_told_from_the_default():
+    default, chosen = typed(), typed("model=gpt2-small")
+    assert default.model == chosen.model
+    assert (default.names_model, chosen.names_model) == (False, True)
+    assert compose(list(from_python({"model": "gpt2"}))).names_model
 
 
 def test_every_preset_composes_and_help_names_everything(capsys):
