@@ -24,6 +24,9 @@ class Bundle:
     origin: Repo | None  # The source itself, or another repo narrowed to the files that were read.
     left_out: list[str]
     tokenizer: Tokenizer | None  # As read from the origin's files. None also for a kind that only travels.
+    chat_template: str | None  # The default one that ships.
+    sampling: Json  # generation_config.json, less the ids.
+    stop_ids: list[int]
 
 
 def bundle(
@@ -63,12 +66,16 @@ def bundle(
     if model_config:  # A classifier reads the last token that is not padding: its config keeps its own word on that.
         pads = id_list(model_config.get("pad_token_id"))
         token_ids["pad_token_id"] = next((id_ for id_ in pads if 0 <= id_ < vocab_size), None)
+    tokenizer = found.tokenizer if found else None
     return Bundle(
         files=files | {GENERATION: json_bytes(settings | generation.as_saved(ids))},
         token_ids=token_ids,
         origin=origin,
         left_out=[*left_out, *_stale(stated, ids), *_withheld(own, found)],
-        tokenizer=found.tokenizer if found else None,
+        tokenizer=tokenizer,
+        chat_template=tokenizer.chat_template if tokenizer and chat_template is None else chat_template,
+        sampling=settings,
+        stop_ids=ids["eos_token_id"],
     )
 
 

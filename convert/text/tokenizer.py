@@ -30,10 +30,17 @@ class Tokenizer:
     roles: dict[str, str]  # "eos_token" and the like, each to its text.
     kind: str  # The class of transformers that reads it.
     chat_template: str | None
+    definition: Callable[[], str] | None = None  # Its whole pipeline, as tokenizer.json spells it.
 
     def render_chat(self, message: str) -> list[int]:
         """One user's message, up to where the answer begins. The template writes any start token itself."""
         return self.encode_bare(chat.render(self.chat_template, message, self.roles))
+
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The ids that `encode` puts before a text, and those after it."""
+        around, framed = self.encode(""), self.encode("a")
+        count = next((index for index, id_ in enumerate(around) if id_ != framed[index]), len(around))
+        return around[:count], around[count:]
 
 
 def load_tokenizer(repo: Repo) -> Tokenizer:
@@ -45,16 +52,19 @@ def load_tokenizer(repo: Repo) -> Tokenizer:
 def read_tokenizer(files: Files, settings: Settings) -> Tokenizer:
     encode: Callable[[str], list[int]]
     encode_bare: Callable[[str], list[int]]
+    definition: Callable[[], str]
     if gpt2.is_stock(files, settings):
         vocabulary = files.read(VOCAB)
         encode = encode_bare = partial(_encode_gpt2, vocabulary)
         decode = partial(_decode_gpt2, vocabulary)
         kind, size, special = GPT2, gpt2.END_ID + 1, {END_OF_TEXT: gpt2.END_ID}
+        definition = partial(_definition, files, settings)
     else:
         inner, kind = define(files, settings)
         encode, encode_bare = partial(_encode, inner, True), partial(_encode, inner, False)
         decode = partial(inner.decode, skip_special_tokens=False)
         size, special = max(inner.get_vocab().values(), default=-1) + 1, _special_tokens(inner)
+        definition = inner.to_str
     roles, stops = assign_roles(kind, settings, special)
     starts = [special[roles["bos_token"]]] if "bos_token" in roles else settings.ids("bos_token_id") + stops
     return Tokenizer(
@@ -68,7 +78,12 @@ def read_tokenizer(files: Files, settings: Settings) -> Tokenizer:
         roles=roles,
         kind=kind,
         chat_template=chat.default_template(files),
+        definition=definition,
     )
+
+
+def _definition(files: Files, settings: Settings) -> str:
+    return define(files, settings)[0].to_str()
 
 
 def _encode_gpt2(vocabulary: bytes, text: str) -> list[int]:

@@ -1,0 +1,40 @@
+"""The real llama.cpp, as a judge. Its programs are looked for on PATH."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+needs_llama_cpp = pytest.mark.skipif(
+    not all(map(shutil.which, ("llama-tokenize", "llama-completion"))),
+    reason="llama.cpp is not on PATH; conda-forge has it as llama.cpp=*=cpu*",
+)
+
+
+def run(program, *arguments):
+    done = subprocess.run([program, *map(str, arguments)], stdin=subprocess.DEVNULL, capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
+    return done.stdout.decode(errors="replace")
+
+
+def prompted(program, model, prompt, *options):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "prompt.txt")).write_bytes(prompt.encode())
+        return run(program, "-m", model, "-f", path, "--no-escape", *options)
+
+
+def tokenize(model, text):
+    """The ids, with a start token if the file asks for one."""
+    return json.loads(prompted("llama-tokenize", model, text, "--ids"))
+
+
+def complete(model, prompt, count, *options):
+    """The greedy text after the prompt, up to `count` tokens or a stop token. Special tokens are spelled out."""
+    greedy = ("-n", count, "--temp", 0, "--repeat-penalty", 1, "-no-cnv", "--no-display-prompt", "--special")
+    exact = ("-ctk", "f32", "-ctv", "f32", "-fa", "off")  # By default, attention rounds to float16.
+    # It drops one newline from the end of the file, and adds two to its output.
+    text = prompted("llama-completion", model, prompt + "\n", *greedy, *exact, "--no-warmup", "-t", 1, *options)
+    return text.removesuffix("\n\n").removesuffix(" [end of text]\n")
