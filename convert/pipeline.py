@@ -14,16 +14,18 @@ from convert.console.progress import Progress
 from convert.families.architecture import Model
 from convert.families.layout import Tensors
 from convert.files.jsonfile import Json
+from convert.sources.adapter import Adapter
 from convert.sources.checkpoint import read_stored
 from convert.sources.local import LocalRepo
 from convert.sources.source import Source
+from convert.stages.adapt import adapt
 from convert.stages.download import download
 from convert.stages.emit import emit
 from convert.stages.fit import fit
 from convert.stages.gather import gather
 from convert.stages.plan import Plan
 from convert.stages.publish import describe, publish
-from convert.stages.recognise import Checkpoint, recognise
+from convert.stages.recognise import Checkpoint, Hints, recognise
 from convert.stages.remap import Leg, remap
 from convert.stages.sample import sample
 from convert.stages.transform import Transformed, transform
@@ -45,12 +47,13 @@ def plan(recipe: Recipe, progress: Progress) -> Plan | None:
         stored, settings = read_stored(recipe.source), recipe.settings
         if not stored.tensors and "model_type" not in stored.config:
             return None
-        source = recognise(stored, settings.n_heads)
+        hints = Hints(settings.n_heads, settings.labels, recipe.preset_config if settings.lends_preset else None)
+        source = recognise(adapt(stored, recipe.adapter, settings.lora_scale), hints)
         validate_source(source, settings.model.sizes if settings.uses_preset else {})
         if not stored.tensors:
             fit(source, Model.blank(source.family.module, source.spec), settings)
             return None
-        way_in = translate(source.tensors, source.way_in)
+        way_in = translate(source.merged(), source.way_in)
         fitted = fit(source, source.model(way_in.tensors), settings)
         way_out = translate(fitted.tensors, fitted.way_out())
         return Plan(settings, source, way_in, fitted, way_out)
@@ -86,5 +89,5 @@ def take_sample(folder: Path, files: Collection[str], settings: Settings, device
 
 
 def read(source: Source) -> tuple[Checkpoint, Model]:
-    checkpoint = recognise(read_stored(source))
-    return checkpoint, checkpoint.model(translate(checkpoint.tensors, checkpoint.way_in).tensors)
+    checkpoint = recognise(adapt(read_stored(source), Adapter.beside(source.repo), None))
+    return checkpoint, checkpoint.model(translate(checkpoint.merged(), checkpoint.way_in).tensors)

@@ -36,3 +36,6 @@ rules:
 ignore:
   - "h.{layer}.attn.bias"
   - "h.{layer}.attn.masked_bias"
+  # GPT2DoubleHeadsModel's second head.
+  - multiple_choice_head.summary.weight
+  - multiple_choice_head.summary.bias

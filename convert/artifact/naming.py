@@ -14,19 +14,27 @@ def out_folder(out: str | None) -> Path:
     return Path(os.path.expanduser(out or "artifacts"))
 
 
-def default_name(settings: Settings, repo: Repo, tokenizer: Repo | None, dtype: str) -> str:
+def default_name(settings: Settings, repo: Repo, tokenizer: Repo | None, adapter: Repo | None, dtype: str) -> str:
     if settings.source is None:
         name = settings.model.name
     else:
         name = PurePath(repo.name).stem if repo.chosen and isinstance(repo, LocalRepo) else repo.name
         name = re.sub(r"[^\w.-]+", "_", name.replace("/", "--")).lstrip(".")[:60]
-    unspelled = (
+    unspelled: tuple[object, ...] = (
         settings.source and repo.address,
         settings.revision,
         tokenizer and tokenizer.address,
         settings.n_heads,
         settings.shard_bytes,
     )
+    later = (
+        adapter and adapter.address,
+        settings.lora_scale,
+        settings.labels,
+        settings.chat_template,
+        settings.model.name if settings.lends_preset else None,
+    )
+    unspelled += later if any(later) else ()  # Folders that had none of these keep their names.
     parts = (
         name,
         any(unspelled) and hashlib.sha256(ascii(unspelled).encode()).hexdigest()[:8],

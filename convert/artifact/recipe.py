@@ -1,7 +1,9 @@
 """What an artifact is made from and where it goes, and whether one that exists is current. Imports no torch."""
 
+import hashlib
 import os
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from convert.artifact.destination import Destination
@@ -14,11 +16,13 @@ from convert.errors import ConvertError
 from convert.files.digests import Digests
 from convert.files.jsonfile import Json
 from convert.mapping.files import table_digest
+from convert.sources.adapter import ADAPTER_CONFIG, Adapter
 from convert.sources.hub import HubRepo
 from convert.sources.locate import locate
 from convert.sources.repo import Repo
-from convert.sources.source import Source
-from convert.text.files import tokenizer_files
+from convert.sources.source import CONFIG, Source
+from convert.text.chat import template_named
+from convert.text.files import Files, tokenizer_files
 
 RECIPE_VERSION = 2  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
 
@@ -26,10 +30,44 @@ RECIPE_VERSION = 2  # Raise it with any fix that changes what a recipe writes, s
 class Recipe:
     def __init__(self, settings: Settings, in_sweep: bool) -> None:
         self.settings, self._in_sweep, self.digests = settings, in_sweep, Digests()
-        preset = settings.model
-        repo = HubRepo(preset.repo, preset.revision) if settings.uses_preset else None
-        self.source = Source(repo or locate(settings.source or preset.repo, settings.revision))
+        self.preset = HubRepo(settings.model.repo, settings.model.revision)
+        self.named = (
+            self.preset if settings.uses_preset else locate(settings.source or settings.model.repo, settings.revision)
+        )
         self.named_tokenizer = _tokenizer_repo(settings.tokenizer) if settings.tokenizer else None
+        self.named_adapter = locate(settings.adapter) if settings.adapter else None
+
+    @cached_property
+    def adapter(self) -> Adapter | None:
+        """The one named, or the one that lies in the source: that is never dropped."""
+        if ADAPTER_CONFIG not in self.named.sizes:
+            return Adapter(self.named_adapter) if self.named_adapter else None
+        if self.named_adapter and self.named_adapter.folder != self.named.folder:
+            raise ConvertError(
+                f"{self.named} holds an adapter of its own. Convert it first, then add adapter= to that."
+            )
+        return Adapter(self.named)
+
+    @cached_property
+    def source(self) -> Source:
+        is_adapter_alone = self.adapter and self.adapter.repo is self.named and not Source(self.named).has_weights
+        source = Source(self.adapter.base() if self.adapter and is_adapter_alone else self.named)
+        if is_adapter_alone and ADAPTER_CONFIG in source.repo.sizes:
+            raise ConvertError(f"The adapter's base, {source.repo}, holds an adapter too. Convert that first.")
+        return source
+
+    @cached_property
+    def tokenizer(self) -> Repo | None:
+        """One that takes the place of the source's own. Trainers save theirs with the adapter."""
+        adapter = self.adapter.repo if self.adapter and self.adapter.repo is not self.source.repo else None
+        return self.named_tokenizer or (adapter if adapter and Files.of(adapter).vocabularies else None)
+
+    @cached_property
+    def chat_template(self) -> str | None:
+        return template_named(self.settings.chat_template) if self.settings.chat_template else None
+
+    def preset_config(self) -> Json:
+        return self.preset.json(CONFIG)
 
     def source_files(self) -> list[str]:
         return list(dict.fromkeys([*tokenizer_files(self.source.repo), *self.source.files()]))
@@ -39,7 +77,9 @@ class Recipe:
 
     def check_inputs(self) -> None:
         self.source.repo.check(self.source_files(), self.digests)
-        if tokenizer := self.named_tokenizer:
+        if adapter := self.adapter:
+            adapter.repo.check(adapter.files(), self.digests)
+        if tokenizer := self.tokenizer:
             tokenizer.check(tokenizer_files(tokenizer), self.digests)
 
     def destination(self, dtype: str) -> Destination:
@@ -47,8 +87,8 @@ class Recipe:
         settings = self.settings
         path = out_folder(settings.out)
         if self._in_sweep or not settings.out:
-            path /= default_name(settings, self.source.repo, self.named_tokenizer, dtype)
-        for repo in (self.source.repo, self.named_tokenizer):
+            path /= default_name(settings, self.named, self.named_tokenizer, self.named_adapter, dtype)
+        for repo in (self.named, self.named_tokenizer, self.named_adapter):
             if repo and path.exists() and repo.reads_from(path):
                 raise ConvertError(f"out={path} is where the source is. Choose another folder.")
         return Destination(path)
@@ -61,10 +101,11 @@ class Recipe:
 
     def record(self, tables: Iterable[str], dtype: str) -> Json:
         """Everything that the artifact's files depend on."""
-        tokenizer = self.named_tokenizer
+        tokenizer, adapter = self.tokenizer, self.adapter
         return self._choices(dtype) | {
             "tables": {name: table_digest(name) for name in tables},
             "source": self.source.repo.identity(self.source_files, self.digests),
+            "adapter": adapter and adapter.repo.identity(adapter.files, self.digests),
             "tokenizer": tokenizer and tokenizer.identity(lambda: tokenizer_files(tokenizer), self.digests),
         }
 
@@ -76,6 +117,10 @@ class Recipe:
             "format": settings.format,
             "dtype": dtype,
             "n_heads": settings.n_heads,
+            "preset": self.preset.address if settings.lends_preset else None,
+            "lora_scale": settings.lora_scale,
+            "labels": settings.labels,
+            "chat_template": self.chat_template and hashlib.sha256(self.chat_template.encode()).hexdigest(),
             "approximate": settings.approximate,
             "max_shard_size": settings.shard_bytes,
         }

@@ -106,6 +106,11 @@ class Settings:
         return None if self.target == "native" else self.target
 
     @property
+    def lends_preset(self) -> bool:
+        """May the preset supply what the source's weights lack?"""
+        return self.names_model and self.source is not None
+
+    @property
     def uses_preset(self) -> bool:
         return self.source is None and self.revision is None
 

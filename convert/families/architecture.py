@@ -12,9 +12,10 @@ from convert.files.jsonfile import Json
 from convert.inference.activations import usual_name
 from convert.inference.decoder import Decoder
 from convert.tensors import lazy
+from convert.tensors.encodings import FLOAT32, Encoding
 from convert.tensors.lazy import Lazy, Shape
 
-EMBEDDING, HEAD = "tok_emb.weight", "out_head.weight"
+EMBEDDING, HEAD, HEAD_BIAS = "tok_emb.weight", "out_head.weight", "out_head.bias"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,11 @@ class Architecture:
     rope_base: float = 0
     rope_freq: Json | None = None  # Llama 3's scaling.
     rope_divisors: tuple[float, ...] = ()  # The same, as a GGUF file has it.
+    n_experts: int = 0  # Each is an MLP of width hidden_dim.
+    experts_per_token: int = 0
+    normalises_experts: bool = True
+    labels: tuple[str, ...] = ()  # A classifier's. A language model's head has a row for each token.
+    head_bias: bool = False
     drop_rate: float = 0.0
     hf_dropout: Json = field(default_factory=dict)  # Hugging Face has a rate for each place.
 
@@ -51,6 +57,8 @@ class Model:
     spec: Architecture
     tensors: dict[str, Lazy]
     approximations: Json = field(default_factory=dict)  # Fields of `spec` that no longer say what the source does.
+    encoding: Encoding = FLOAT32  # What its tensors will be rounded to,
+    unrounded: tuple[str, ...] = ()  # except these, which a layout has computed from rounded ones.
 
     @classmethod
     def blank(cls, module: Module, spec: Architecture) -> "Model":
@@ -74,6 +82,14 @@ class Model:
         }
         return replace(self, spec=spec, tensors=tensors)
 
+    def without_head_bias(self) -> "Model":
+        """No program has a language model whose head has a bias."""
+        if not self.spec.head_bias:
+            return self
+        tensors = {name: tensor for name, tensor in self.tensors.items() if name != HEAD_BIAS}
+        spec, approximations = replace(self.spec, head_bias=False), self.approximations | {"head_bias": False}
+        return replace(self, spec=spec, tensors=tensors, approximations=approximations)
+
     def limited(self, program: str, key: str, activation: str, epsilon: float | None = None) -> "Model":
         """For a program that fixes these. A value that is merely near is an approximation."""
         own, changes = usual_name(self.spec.activation), dict[str, Any]()
@@ -89,3 +105,10 @@ class Model:
 
 def inexpressible(feature: str, program: str) -> ConvertError:
     return ConvertError(f"This model has {feature}, which {program} cannot express.\nUse target=hf instead.")
+
+
+def class_names(saved: object, count: int) -> tuple[str, ...]:
+    """The saved ones if they fit the head, and otherwise transformers' defaults."""
+    if isinstance(saved, list) and len(saved) == count and all(isinstance(name, str) for name in saved):
+        return tuple(saved)
+    return tuple(f"LABEL_{number}" for number in range(count))

@@ -3,10 +3,9 @@
 from abc import abstractmethod
 from typing import ClassVar
 
-from convert.errors import ConvertError
 from convert.families import fields
-from convert.families.architecture import EMBEDDING, HEAD, Model, shapes_of
-from convert.families.layout import Tensors, WritableLayout, find, layer_count, matrix_shape, refuse_tensors
+from convert.families.architecture import EMBEDDING, HEAD, Architecture, Model, shapes_of
+from convert.families.layout import Tensors, WritableLayout, find, layer_count, matrix_shape
 from convert.files.jsonfile import Json
 from convert.tensors.lazy import Shape
 
@@ -18,12 +17,6 @@ BONUS_FEATURES = {
     **dict.fromkeys(("query_pre_attn_scalar", "logit_scale"), "scaling of its own"),
     **dict.fromkeys(("rope_factor", "rope_scaling", "partial_rotary_factor"), "another kind of RoPE"),
     "num_experts": "a mixture of experts",
-}
-CLASSIFIER = "a classifier head, so it generates no text. Convert the model that it was made from."
-REFUSED_TENSORS = {
-    r"\.lora\.": "unmerged LoRA weights. Add each low-rank product, times its scale, into its layer's weight.",
-    r"^out_head\.bias$": CLASSIFIER,
-    r"\.ff\.gate\.weight$": "a mixture of experts. Only dense models convert.",
 }
 
 
@@ -37,7 +30,6 @@ class Book(WritableLayout):
         return bool(find(self.marker, tensors))
 
     def shown(self, tensors: Tensors) -> Json:
-        """The part of the config that the weights show."""
         vocab_size, width = matrix_shape(tensors, EMBEDDING, HEAD)
         return {"vocab_size": vocab_size, "emb_dim": width, "n_layers": layer_count(tensors)}
 
@@ -48,22 +40,24 @@ class Book(WritableLayout):
         return "; ".join(f"its {key} is {saved[key]}, and the weights' is {value}" for key, value in wrong) or None
 
     def complete(self, saved: Json, tensors: Tensors, n_heads: int | None) -> Json:
-        refuse_tensors(tensors, REFUSED_TENSORS)
-        fields.refuse(saved, BONUS_FEATURES)
-        shown = self.shown(tensors)
-        if matrix_shape(tensors, HEAD, EMBEDDING)[0] < shown["vocab_size"] // 2:
-            raise ConvertError(f"{HEAD} {tensors[HEAD].shape} shows that this checkpoint has {CLASSIFIER}")
-        return self.with_unshown(saved | shown, n_heads)
+        fields.refuse(saved, {key: feature for key, feature in BONUS_FEATURES.items() if key not in self.keys})
+        return self.with_unshown(saved | self.shown(tensors), tensors, n_heads)
 
     @abstractmethod
-    def with_unshown(self, config: Json, n_heads: int | None) -> Json:
+    def with_unshown(self, config: Json, tensors: Tensors, n_heads: int | None) -> Json:
         """Refuses a config that lacks something that the weights cannot show."""
 
     def left_out(self, saved: Json) -> list[str]:
-        return [key for key in saved if key not in (*self.keys, "dtype")]
+        return [key for key in saved if key not in (*self.keys, "dtype", "labels")]
 
     def config(self, model: Model) -> Json:
-        return {key: getattr(model.spec, key) for key in self.keys}
+        return self.config_of(model.spec)
+
+    def config_of(self, spec: Architecture) -> Json:
+        return {key: getattr(spec, key) for key in self.keys}
+
+    def borrowed(self, hf_config: Json, spec: Architecture) -> Json:
+        return self.config_of(spec)
 
     def shapes(self, model: Model) -> dict[str, Shape]:
         return shapes_of(model.module(model.spec))

@@ -4,10 +4,9 @@ from typing import ClassVar
 
 from convert.errors import ConvertError
 from convert.families import fields
-from convert.families.architecture import Model
+from convert.families.architecture import Architecture, Model
 from convert.families.layout import Tensors, WritableLayout, find, refuse_tensors
 from convert.files.jsonfile import Json
-from convert.tensors.lazy import renamed
 
 RESAVE = "Convert the model that it was made from."
 REFUSED_SETTINGS = {
@@ -15,9 +14,9 @@ REFUSED_SETTINGS = {
     "auto_map": "it needs custom code, which is never run and may compute anything. Use transformers for it.",
 }
 REFUSED_TENSORS = {
-    r"\.lora[._]": "unmerged LoRA weights. Merge them with peft's merge_and_unload, and save again.",
+    r"\.lora[._]": "LoRA weights without their config. Save the adapter with save_pretrained, and pass adapter=.",
     r"\.(qweight|qzeros|SCB|weight_scale|absmax|_packed_params)\b": f"quantised weights. {RESAVE}",
-    r"^(score|classifier|qa_outputs)\.": f"a classifier head, so it generates no text. {RESAVE}",
+    r"^(score|classifier|qa_outputs)\.": f"a classifier head other than GPT2ForSequenceClassification's. {RESAVE}",
 }
 
 
@@ -32,8 +31,15 @@ class HuggingFace(WritableLayout):
             return saved["model_type"] == self.model_type
         return bool(find(self.marker, tensors))
 
-    def named(self, tensors: Tensors) -> Tensors:
-        return renamed(tensors, lambda name: name.removeprefix(self.body).replace("lm_head.decoder.", "lm_head."))
+    def name_for(self, name: str) -> str:
+        return name.removeprefix(self.body).replace("lm_head.decoder.", "lm_head.")
+
+    def ties(self, config: Json) -> bool:
+        return fields.flag(self.defaults | config, "tie_word_embeddings")
+
+    def borrowed(self, hf_config: Json, spec: Architecture) -> Json:
+        """Only what the model computes: its token ids and the like come with the tokenizer."""
+        return {key: value for key, value in hf_config.items() if key in self.defaults or key.startswith("rope_")}
 
     def objection(self, saved: Json, tensors: Tensors) -> str | None:
         return "it is for one of the book's classes" if "emb_dim" in saved else None
@@ -45,8 +51,7 @@ class HuggingFace(WritableLayout):
         if saved.get("is_causal") is False:
             raise ConvertError("The config has is_causal=false, and only causal attention is supported.")
         refuse_tensors(tensors, REFUSED_TENSORS)
-        config = self.defaults | saved
-        return config | {"tie_word_embeddings": fields.flag(config, "tie_word_embeddings")}
+        return self.defaults | saved | {"tie_word_embeddings": self.ties(saved)}
 
     def fit(self, model: Model) -> Model:
-        return model
+        return model.without_head_bias()

@@ -20,15 +20,35 @@ Tensors = Mapping[str, Lazy]
 class Layout(ABC):
     table: str  # Its file in conf/mapping.
     quantities: ClassVar[Mapping[str, Callable[[Json, int], float]]] = {}  # For the table's ops, by config and layer.
+    embedding_and_head: ClassVar[tuple[str, str]] = EMBEDDING, HEAD
     not_a_source: ClassVar[str | None] = None  # Why it can be loaded and compared, but not converted.
     heads_key: ClassVar[str | None] = None  # Where n_heads= goes, if that is all that bare weights lack.
 
     @abstractmethod
     def matches(self, tensors: Tensors, saved: Json) -> bool: ...
 
+    def name_for(self, name: str) -> str:
+        """What the layout's own program would take this saved name for."""
+        return name
+
     def named(self, tensors: Tensors) -> Tensors:
-        """Under the names that the layout's own program would find them by."""
-        return tensors
+        return lazy.renamed(tensors, self.name_for)
+
+    def is_transposed(self, name: str) -> bool:
+        """Is this layer's matrix stored as inputs by outputs?"""
+        return False
+
+    def ties(self, config: Json) -> bool:
+        """May the head be left out, for the embedding to serve as both?"""
+        return True
+
+    def shown(self, tensors: Tensors) -> Json:
+        """The part of the config that the weights show."""
+        return {}
+
+    def borrowed(self, hf_config: Json, spec: Architecture) -> Json:
+        """A preset's config in this layout's spelling."""
+        return {}
 
     def objection(self, saved: Json, tensors: Tensors) -> str | None:
         """Why a config that lies beside these weights is not theirs."""
@@ -49,7 +69,7 @@ class Layout(ABC):
     def implied(self, config: Json, tensors: Tensors, expected: Mapping[str, Shape]) -> dict[str, Lazy]:
         """The head and the embedding are one tensor if they are equal, or if only one was saved."""
         pair = [tensors[name] for name in (EMBEDDING, HEAD) if name in tensors]
-        is_tied = lazy.equal(*pair) if len(pair) == 2 else pair and config.get("tie_word_embeddings", True)
+        is_tied = lazy.equal(*pair) if len(pair) == 2 else pair and self.ties(config)
         return {EMBEDDING: pair[0], HEAD: pair[0]} if is_tied else {}
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """Every family that converts."""
 
 from convert.families.gpt2.family import GPT2
-from convert.families.llama.family import LLAMA, QWEN3
+from convert.families.llama.family import LLAMA, QWEN3, QWEN3_EXPERTS
 
-FAMILIES = {family.name: family for family in (GPT2, LLAMA, QWEN3)}
+# In the order in which they are tried: one whose names include another's comes first.
+FAMILIES = {family.name: family for family in (GPT2, QWEN3_EXPERTS, QWEN3, LLAMA)}

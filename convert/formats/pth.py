@@ -2,10 +2,11 @@
 
 import io
 import math
+import mmap
+import os
 import pickle
-import re
 import struct
-import warnings
+import sys
 import zipfile
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
@@ -14,77 +15,71 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import torch
+from isal.isal_zlib import crc32
 from torch import Tensor
 
-from convert.errors import ConvertError, first_line
+from convert.errors import ConvertError
 from convert.files.jsonfile import Json
+from convert.formats import unpickle
+from convert.formats.stored import Stored, mapped, view
 from convert.formats.stream import ALIGNMENT, Blocks, Sink
 from convert.tensors.encodings import Encoded
 
-STATE_DICT_KEYS = ("model_state_dict", "state_dict", "model", "module")
+LOCAL_HEADER = 30  # Bytes, before a record's name.
 STORAGES = {torch.float32: "FloatStorage", torch.bfloat16: "BFloat16Storage", torch.float16: "HalfStorage"}
 
 
-def read_zip(path: Path) -> dict[str, Tensor]:
+def read_zip(path: Path) -> Stored:
     try:
         with zipfile.ZipFile(path) as archive:
             records = archive.infolist()
-            is_stored = all(record.compress_type == zipfile.ZIP_STORED for record in records)
-            # torch can be told to write no CRCs, and never reads them.
-            if is_stored and any(record.CRC for record in records) and (name := archive.testzip()):
-                raise zipfile.BadZipFile(f"its record {name} fails its CRC")
-    except (zipfile.BadZipFile, NotImplementedError, ValueError, EOFError, RuntimeError, OSError) as error:
-        raise _damaged(path, error) from error
-    # Mapped, a compressed record would load without complaint, as noise.
-    if not is_stored:
-        raise ConvertError(
-            f"{path} is a compressed archive, which torch.save does not write.\n"
-            "Unpack it if it holds a checkpoint; otherwise load it with torch.load and save it again."
-        )
-    return _load(path, mmap=True)
+            # Mapped, a compressed record would load without complaint, as noise.
+            if any(record.compress_type != zipfile.ZIP_STORED for record in records):
+                raise ConvertError(
+                    f"{path} is a compressed archive, which torch.save does not write.\n"
+                    "Unpack it if it holds a checkpoint; otherwise load it with torch.load and save it again."
+                )
+        memory = mapped(path)
+        spans = {_data_offset(memory, record): record for record in records}
+        _check_crcs(memory, spans)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error, OverflowError) as error:
+        raise unpickle.damaged(path, error) from error
+    start = next((memory[at : at + 2] for at, record in spans.items() if record.filename.endswith("data.pkl")), b"")
+    if _fits_in_memory(len(memory)):
+        return unpickle.state_dict(path, unpickle.load(path, start, map_location="cpu", mmap=True))
+
+    def place(tensor: Tensor) -> Tensor:
+        """torch's own map reserves memory for the whole file. On the meta device it only tells where the data is."""
+        offset = getattr(tensor.untyped_storage(), "_checkpoint_offset", None)
+        if offset not in spans or spans[offset].file_size != tensor.untyped_storage().nbytes():
+            raise ConvertError(f"{path} is too large for this torch to map. Upgrade torch, or save it in shards.")
+        data = view(memory, offset, tensor.dtype, (spans[offset].file_size // tensor.itemsize,))
+        return data.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    return unpickle.state_dict(path, unpickle.load(path, start, map_location="meta"), place)
 
 
-def read_legacy(path: Path) -> dict[str, Tensor]:
-    return _load(path, mmap=False)
+def read_legacy(path: Path, start: bytes) -> Stored:
+    return unpickle.state_dict(path, unpickle.load(path, start, map_location="cpu"))
 
 
-def _load(path: Path, mmap: bool) -> dict[str, Tensor]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            saved = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
-    except Exception as error:  # A damaged pickle can raise anything.
-        if code := re.search(r"GLOBAL (\S+)", str(error)):
-            raise ConvertError(
-                f"{path} needs code to load ({code[1]}), and code from a checkpoint is never run.\n"
-                "Where you trust it, load it yourself and save only model.state_dict()."
-            ) from error
-        raise _damaged(path, error) from error
-    return _state_dict(path, saved)
+def _fits_in_memory(size: int) -> bool:
+    return sys.platform != "linux" or size < 0.9 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def _damaged(path: Path, error: Exception) -> ConvertError:
-    # torch wraps a pickle's error in advice to switch weights_only off.
-    cause = error.__context__ if isinstance(error, pickle.UnpicklingError) else None
-    return ConvertError(
-        f"{path} cannot be read as a PyTorch file: {first_line(cause or error)}\n"
-        "If it is truncated or damaged, download or save it again."
-    )
+def _data_offset(memory: mmap.mmap, record: zipfile.ZipInfo) -> int:
+    name_length, extra_length = struct.unpack_from("<HH", memory, record.header_offset + LOCAL_HEADER - 4)
+    return record.header_offset + LOCAL_HEADER + name_length + extra_length
 
 
-def _state_dict(path: Path, saved: object) -> dict[str, Tensor]:
-    entries = saved if isinstance(saved, dict) else {}
-    entries = next((entries[key] for key in STATE_DICT_KEYS if isinstance(entries.get(key), dict)), entries)
-    tensors = {str(name): value.detach() for name, value in entries.items() if isinstance(value, Tensor)}
-    if not tensors:
-        raise ConvertError(
-            f"{path} holds no state dict, neither at its top nor under {', '.join(STATE_DICT_KEYS)}.\n"
-            "Save one with torch.save(model.state_dict(), path)."
-        )
-    for name, tensor in tensors.items():
-        if tensor.is_meta or tensor.layout != torch.strided:
-            raise ConvertError(f"{name} in {path} is sparse or has no data. Save it as a dense tensor.")
-    return tensors
+def _check_crcs(memory: mmap.mmap, spans: Mapping[int, zipfile.ZipInfo]) -> None:
+    """torch never reads them, and can be told to write none."""
+    if sum(record.file_size for record in spans.values()) > len(memory):
+        raise zipfile.BadZipFile("its records overlap, or it is truncated")
+    data = memoryview(memory)
+    for offset, record in spans.items() if any(record.CRC for record in spans.values()) else ():
+        if crc32(data[offset : offset + record.file_size]) != record.CRC:
+            raise zipfile.BadZipFile(f"its record {record.filename} fails its CRC")
 
 
 def payload(tensors: Mapping[str, Encoded]) -> Iterable[Encoded]:
@@ -111,8 +106,8 @@ def write(sink: Sink, tensors: Mapping[str, Encoded], blocks: Blocks, metadata: 
 
 def _aligned_record(name: str, offset: int) -> zipfile.ZipInfo:
     record = zipfile.ZipInfo(f"archive/{name}")
-    fixed_header, zip64_field, padding_header = 30, 20, 4
-    padding = -(offset + fixed_header + len(record.filename) + zip64_field + padding_header) % ALIGNMENT
+    zip64_field, padding_header = 20, 4
+    padding = -(offset + LOCAL_HEADER + len(record.filename) + zip64_field + padding_header) % ALIGNMENT
     record.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
     return record
 

@@ -14,9 +14,9 @@ def read_weights(path: Path) -> Stored:
     if start[8:9] == b"{" and start[4:8] == bytes(4):
         return Stored(all_stored(safetensors.read(path)))
     if start.startswith(b"PK\x03\x04"):
-        return Stored(all_stored(pth.read_zip(path)))
+        return pth.read_zip(path)
     if start.startswith(b"\x80"):
-        return Stored(all_stored(pth.read_legacy(path)))
+        return pth.read_legacy(path, start[:2])
     if start.startswith(b"GGUF"):
         from convert.formats import gguf
 

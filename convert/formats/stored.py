@@ -11,6 +11,7 @@ from torch import Tensor
 
 from convert.files.jsonfile import Json
 from convert.tensors.lazy import Lazy, Shape
+from convert.tensors.low_rank import LowRank
 
 MAP_NORESERVE = 0x4000  # Python names it only from 3.13 on.
 
@@ -20,6 +21,7 @@ class Stored:
     tensors: dict[str, Lazy]
     config: Json = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
+    updates: dict[str, LowRank] = field(default_factory=dict)  # LoRA's, by the name of the weight that each is for.
 
 
 def mapped(path: Path) -> mmap.mmap:

@@ -1,7 +1,7 @@
 """Weights by their raw names, for reference passes. They stay in their file, and come a block at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -10,7 +10,9 @@ from torch import Tensor
 
 from convert.inference.activations import ACTIVATIONS
 from convert.inference.kernels import linear
+from convert.tensors.encodings import FLOAT32
 from convert.tensors.lazy import Lazy, Shape
+from convert.tensors.low_rank import LowRank
 from convert.tensors.precision import Precision
 
 BLOCK_VALUES = 2**19
@@ -37,6 +39,7 @@ class Weights:
     map: Callable[..., Iterator[Any]] = map  # Over blocks: a pool's, to use every core.
     rounding: Precision = field(default_factory=Precision)
     approximations: Mapping[str, Any] = field(default_factory=dict)  # They overrule what a pass reads in its config.
+    updates: Mapping[str, LowRank] = field(default_factory=dict)
     sparsely_used: list[Matrix] = field(default_factory=list)  # No probe reaches all of these.
 
     def first_of(self, *names: str) -> str:
@@ -54,8 +57,14 @@ class Weights:
         self, x: Tensor, layer: str, bias: bool = False, transposed: bool = False, gains: Tensor | None = None
     ) -> Tensor:
         """`gains` multiplies each output's weights, before they are rounded."""
-        matrix = self._matrix(f"{layer}.weight", transposed, gains)
+        name = f"{layer}.weight"
+        # LoRA runs unmerged, as it was trained. But what gets rounded is the merged matrix.
+        apart = self.updates.get(name) if self.rounding.encoding == FLOAT32 else None
+        matrix = (replace(self, updates={}) if apart else self)._matrix(name, transposed, gains)
         y = torch.cat([*self.map(lambda rows: linear(x, matrix.rows(rows).to(self.device)), matrix.blocks())], dim=-1)
+        if apart:
+            down, up = (_usable(factor.whole()).to(self.device, torch.float32) for factor in (apart.down, apart.up))
+            y += x @ down.T @ up.T * apart.scale * (1 if gains is None else gains.to(self.device))
         return y + self.vector(f"{layer}.bias", gains) if bias else y
 
     def vector(self, name: str, gains: Tensor | None = None) -> Tensor:
@@ -76,6 +85,20 @@ class Weights:
     def gated(self, x: Tensor, activation: str, gate: str, up: str, down: str) -> Tensor:
         return self.linear(self.activate(self.linear(x, gate), activation) * self.linear(x, up), down)
 
+    def mixture(
+        self, x: Tensor, activation: str, router: str, experts: Sequence[Sequence[str]], count: int, normalises: bool
+    ) -> Tensor:
+        """Each token through its `count` best experts, each of which is the three layers of a gated MLP."""
+        self.sparsely_used += [self._matrix(f"{layer}.weight") for layers in ([router], *experts) for layer in layers]
+        shares = self.linear(x, router).softmax(-1)
+        shares = shares * (shares >= shares.topk(count).values[:, -1:])
+        shares = shares / shares.sum(-1, keepdim=True) if normalises else shares
+        y = torch.zeros_like(x)
+        for layers, share in zip(experts, shares.T, strict=True):
+            if (routed := share > 0).any():
+                y[routed] += share[routed, None] * self.gated(x[routed], activation, *layers)
+        return y
+
     def _matrix(
         self, name: str, transposed: bool = False, gains: Tensor | None = None, is_positions: bool = False
     ) -> Matrix:
@@ -86,6 +109,9 @@ class Weights:
         def read(rows: slice) -> Tensor:
             box = rows, slice(0, width)
             block = _usable(stored.read(box[::-1])).T if transposed else _usable(stored.read(box))
+            if update := self.updates.get(name):
+                up, down = update.up.whole()[rows].double(), update.down.whole().double()
+                block = block + (update.scale * up @ down).float()
             return encoding.rounded(block if gains is None else block * gains[rows, None]).float()
 
         return Matrix(name, (height, width), read)

@@ -28,7 +28,7 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
         if loss := check.get("loss"):
             yield (
                 "Loss",
-                f"{loss['before']:.3f} before quantising, {loss['after']:.3f} after, on {loss['tokens']} tokens of English",
+                "{before:.3f} before quantising, {after:.3f} after, on {tokens} tokens of English".format(**loss),
             )
     else:
         yield "Not verified", "verify=false"

@@ -2,17 +2,23 @@
 
 import re
 
+import torch
+
 from convert.errors import ConvertError, report
 from convert.formats import safetensors
 from convert.formats.reading import read_weights
+from convert.formats.remedies import JOIN_RANKS, JOIN_ZERO
 from convert.formats.stored import Stored
+from convert.formats.unpickle import OTHER_COPY
 from convert.sources.hub import HubRepo
 from convert.sources.source import CONFIG, Source
 from convert.tensors import lazy
 from convert.tensors.lazy import Lazy
 
 MAX_TENSORS = 100_000
-WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")  # Added by DataParallel and torch.compile.
+# Added by DataParallel, AveragedModel, torch.compile, FSDP, activation checkpointing and Fabric.
+WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_(fsdp|checkpoint)_wrapped_module|_(forward|original)_module)\.")
+TIED_HEADS = ("lm_head.weight", "out_head.weight")
 
 
 def read_stored(source: Source) -> Stored:
@@ -27,14 +33,36 @@ def read_stored(source: Source) -> Stored:
     tensors = {name: tensor for shard in shards.values() for name, tensor in shard.items()}
     if len(tensors) > MAX_TENSORS:
         raise ConvertError(f"{source.repo} holds more tensors than the limit of {MAX_TENSORS:,}.")
-    if source.twin and not _is_within(tensors, read_stored(source.twin).tensors):
+    _refuse_shards(source, tensors)
+    stored = _unwrapped(Stored(tensors, files[0].config or config, files[0].left_out))
+    if source.twin and not _is_within(stored.tensors, read_stored(source.twin).tensors):
         raise source.ambiguity()
-    return Stored(tensors, files[0].config or config, files[0].left_out)
+    return stored
 
 
-def unwrapped(tensors: dict[str, Lazy]) -> dict[str, Lazy]:
-    """Without the prefixes of wrappers and trainers."""
-    return lazy.renamed(tensors, lambda name: WRAPPERS.sub("", name).removeprefix("model."))
+def _unwrapped(stored: Stored) -> Stored:
+    """The model's own tensors under its own names, without what wrappers and trainers add."""
+    tensors = lazy.renamed(stored.tensors, lambda name: WRAPPERS.sub("", name))
+    counters = [name for name, t in tensors.items() if t.shape == (1,) and t.dtype in (torch.int32, torch.int64)]
+    tensors = {name: tensor for name, tensor in tensors.items() if name not in counters}
+    left_out = [*stored.left_out, *(f"{name} (a counter)" for name in counters)]
+    owners = {name.partition(".")[0] for name in tensors}
+    if (copies := sorted(filter(OTHER_COPY.search, owners))) and len(copies) < len(owners):
+        tensors = {name: tensor for name, tensor in tensors.items() if name.partition(".")[0] not in copies}
+        left_out += [f"{copy} (an averaged copy of the weights; the trained ones were taken)" for copy in copies]
+    # A model has several parts, so a first name that all its tensors share is that of whatever holds it.
+    while len({name.partition(".")[0] for name in tensors}) == 1 and all(name.count(".") > 1 for name in tensors):
+        tensors = lazy.renamed(tensors, lambda name: name.partition(".")[2])
+    return Stored(lazy.renamed(tensors, lambda name: name.removeprefix("model.")), stored.config, left_out)
+
+
+def _refuse_shards(source: Source, tensors: dict[str, Lazy]) -> None:
+    if any("flat_param" in name for name in tensors):
+        raise ConvertError(f"{source.entry} is one rank's part of a sharded model, as FSDP saves it.\n{JOIN_RANKS}")
+    if empty := next((name for name, tensor in tensors.items() if 0 in tensor.shape), None):
+        raise ConvertError(
+            f"{empty} in {source.entry} is empty, as ZeRO stage 3 leaves a model's weights.\n{JOIN_ZERO}"
+        )
 
 
 def _read_shard(source: Source, name: str, remote: bool) -> Stored:
@@ -45,7 +73,9 @@ def _read_shard(source: Source, name: str, remote: bool) -> Stored:
 
 
 def _check_index(entry: str, index: dict[str, str], shards: dict[str, dict[str, Lazy]]) -> None:
-    faults = [f"{name} is not in {shard}" for name, shard in index.items() if name not in shards[shard]]
+    # Some trainers list a tied head, and save it only as the embedding.
+    absent = [name for name, shard in index.items() if name not in shards[shard] and name not in TIED_HEADS]
+    faults = [f"{name} is not in {index[name]}" for name in absent]
     for shard, tensors in shards.items():
         faults += [f"{name} is in {shard}, unlisted" for name in tensors if index.get(name) != shard]
     if faults:
@@ -54,4 +84,6 @@ def _check_index(entry: str, index: dict[str, str], shards: dict[str, dict[str, 
 
 def _is_within(tensors: dict[str, Lazy], others: dict[str, Lazy]) -> bool:
     """The others may also hold a tied head, which safetensors leaves out."""
-    return all(name in others and lazy.equal(tensor, others[name]) for name, tensor in tensors.items())
+    others = {name.removeprefix("transformer."): tensor for name, tensor in others.items()}
+    pairs = ((tensor, others.get(name.removeprefix("transformer."))) for name, tensor in tensors.items())
+    return all(other and lazy.equal(tensor, other) for tensor, other in pairs)

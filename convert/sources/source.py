@@ -5,8 +5,10 @@ from functools import cached_property
 from pathlib import PurePath
 
 from convert.errors import ConvertError
+from convert.formats.remedies import JOIN_RANKS
 from convert.sources.licence import CARD, licence_files
 from convert.sources.repo import Repo
+from convert.sources.strays import no_weights
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".ckpt")
@@ -25,16 +27,15 @@ class Source:
     def entry(self) -> str:
         """The weights file, or the index of several."""
         found = [name for name in self._candidates if not (self.twin and name in PICKLES)]
-        if "adapter_config.json" in self.repo.sizes:
-            raise ConvertError(
-                f"{self.repo} holds {'an adapter beside the weights' if found else 'only an adapter, not a model'}.\n"
-                "Merge it into its base model (peft's merge_and_unload), save that, and convert it."
-            )
         if not found:
-            raise ConvertError(f"{self.repo} holds no weights: no {', '.join(WEIGHT_SUFFIXES)} file.")
+            raise no_weights(self.repo, WEIGHT_SUFFIXES)
         if len(found) > 1:
             raise self.ambiguity()
         return found[0]
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self._candidates)
 
     @cached_property
     def twin(self) -> "Source | None":
@@ -44,6 +45,8 @@ class Source:
         return Source(self.repo, names[1]) if is_pair else None
 
     def ambiguity(self) -> ConvertError:
+        if all(re.search(r"rank_?\d", name) for name in self._candidates):
+            return ConvertError(f"{self.repo} holds one file for each rank of a sharded model.\n{JOIN_RANKS}")
         return ConvertError(
             f"{self.repo} holds several weights files, and any could be the model: "
             f"{', '.join(self._candidates[:8])}.\n"
@@ -56,7 +59,7 @@ class Source:
         if self._named and not re.fullmatch(
             r"(?!.*\.index\.).*\.json", self._named
         ):  # Other JSON stands for its folder.
-            return [self._named] if self._named in names else []
+            return [self._named] if self._named in names and not self._named.startswith("adapter_model.") else []
         if self.repo.is_published:  # Its publisher means what transformers loads.
             for usual in (SAFETENSORS, PICKLES):
                 if found := [name for name in usual if name in names]:

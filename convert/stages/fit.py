@@ -1,6 +1,6 @@
 """Bring the model within the target's limits, and choose its encoding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convert.config.settings import Settings
 from convert.errors import ConvertError
@@ -20,8 +20,11 @@ class Fitted:
     target: Target
     layout: WritableLayout
     model: Model
-    encoding: Encoding
     exact: Encoding  # The narrowest that loses nothing: what dtype=source means.
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.model.encoding
 
     @property
     def precision(self) -> Precision:
@@ -39,17 +42,19 @@ class Fitted:
 
 def fit(source: Checkpoint, model: Model, settings: Settings) -> Fitted:
     target = TARGETS[settings.target]
-    layout, exact = target.layout(source.family), FLOATS[common_dtype(model.tensors.values())]
-    fitted = layout.fit(model)
+    layout, exact = target.layout(source.family, model.spec), FLOATS[common_dtype(model.tensors.values())]
+    encoding = exact if settings.dtype == "source" else encoding_named(settings.dtype)
+    fitted = layout.fit(replace(model, encoding=encoding))
     if fitted.approximations and not settings.approximate:
-        changes = (
-            f"{source.family.hf_keys[key]} is {getattr(model.spec, key)}, not {value}"
+        changes = [
+            "it is a language model whose head has a bias, which would be dropped"
+            if key == "head_bias"
+            else f"{source.family.hf_keys[key]} is {getattr(model.spec, key)}, not {value}"
             for key, value in fitted.approximations.items()
-        )
+        ]
         raise ConvertError(
             f"target={settings.target} can only approximate this model: {'; '.join(changes)}.\n"
-            "Pass approximate=true to convert it anyway and have the error measured, or use target=hf."
+            "Pass approximate=true to convert it anyway and have the error measured"
+            + ("." if "head_bias" in fitted.approximations else ", or use target=hf.")
         )
-    return Fitted(
-        target, layout, fitted, exact if settings.dtype == "source" else encoding_named(settings.dtype), exact
-    )
+    return Fitted(target, layout, fitted, exact)

@@ -33,6 +33,7 @@ class Plan:
         for name, tensor in self.way_out.tensors.items():
             native = in_book.get(name, name)
             encoding = self.fitted.precision.of(tensor.shape, is_positions=native == "pos_emb.weight")
+            encoding = FLOAT32 if native in self.fitted.model.unrounded else encoding
             encoded.setdefault(tensor, Encoded(tensor, encoding, in_source.get(native, native)))
         return {name: encoded[tensor] for name, tensor in self.way_out.tensors.items()}
 

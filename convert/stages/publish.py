@@ -21,13 +21,14 @@ def describe(recipe: Recipe, plan: Plan, contents: Contents, staged: Staged) -> 
     source = _provenance(recipe, recipe.source.repo, recipe.source_files()) | {"dtype": plan.fitted.exact.name}
     if contents.spec.hf_dropout:  # The book's config has no place for it, and an export needs it back.
         source["dropout"] = contents.spec.hf_dropout
-    origin = contents.text.origin
+    origin, adapter = contents.text.origin, recipe.adapter
     is_borrowed = origin is not None and origin is not contents.source
     return Manifest(
         family=plan.source.family.name,
         source=source,
         tokenizer=_provenance(recipe, origin, tokenizer_files(origin)) if origin and is_borrowed else None,
         recipe=recipe.record([plan.source.layout.table, plan.fitted.layout.table], plan.fitted.encoding.name),
+        adapter=_provenance(recipe, adapter.repo, adapter.files()) if adapter else None,
         files=staged.files,
         libraries={"checkpoint-convert": __version__} | {name: version(name) for name in LIBRARIES},
         left_out=contents.left_out,

@@ -1,6 +1,6 @@
 """Generate text from the emitted files."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 
 import torch
@@ -27,29 +27,37 @@ def sample(
     """The settings with the text, or with the reason why there is none."""
     try:
         tokenizer = checkpoint.tokenizer(artifact)
-        prompt = _prompt_ids(tokenizer, sampling.prompt, model.spec.vocab_size)
+        prompt = _prompt_ids(tokenizer, sampling, model.spec.vocab_size)
     except NoTokenizer as reason:
         return {"settings": asdict(sampling), "text": None, "skipped": str(reason)}
 
-    def generate_on(device: torch.device) -> list[int]:
-        module = model.module(model.spec)
-        with for_inference(module, model.tensors, device):
-            return generate(module, prompt, sampling, tokenizer.size, tokenizer.stop_ids, device, advance)
+    def text_on(device: torch.device) -> str:
+        with for_inference(model.module(model.spec), model.tensors, device) as module:
+            if model.spec.labels:
+                return _classes(module, prompt[: model.spec.context_length], model.spec.labels, device)
+            new = generate(module, prompt, sampling, tokenizer.size, tokenizer.stop_ids, device, advance)
+        # Decoded together, because a token's spelling can depend on the one before it.
+        continuation = tokenizer.decode(prompt + new)[len(tokenizer.decode(prompt)) :]
+        return continuation if sampling.chat else sampling.prompt + continuation
 
     try:
-        new = generate_on(device)
+        text = text_on(device)
     except RuntimeError as error:
         if device == CPU or not is_out_of_memory(error):
             raise
         say(f"The model does not fit in the memory of {device}, so the sample runs on the CPU.")
-        new = generate_on(CPU)
-    # Decoded together, because a token's spelling can depend on the one before it.
-    continuation = tokenizer.decode(prompt + new)[len(tokenizer.decode(prompt)) :]
-    return {"settings": asdict(sampling), "text": sampling.prompt + continuation}
+        text = text_on(CPU)
+    return {"settings": asdict(sampling), "text": text}
 
 
-def _prompt_ids(tokenizer: Tokenizer, prompt: str, vocab_size: int) -> list[int]:
-    ids = tokenizer.encode(prompt) or tokenizer.start_ids
+def _classes(model: Decoder, prompt: list[int], labels: Sequence[str], device: torch.device) -> str:
+    with full_precision(device):
+        chances = model(torch.tensor([prompt], device=device), last=1)[0, 0].float().softmax(0).tolist()
+    return "\n".join(f"{label}: {chance:.4f}" for label, chance in zip(labels, chances, strict=True))
+
+
+def _prompt_ids(tokenizer: Tokenizer, sampling: Sampling, vocab_size: int) -> list[int]:
+    ids = (tokenizer.render_chat if sampling.chat else tokenizer.encode)(sampling.prompt) or tokenizer.start_ids
     if not ids:
         raise NoTokenizer("the prompt is empty and the tokenizer has no start token")
     if max(ids) >= vocab_size:

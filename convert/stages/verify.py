@@ -36,18 +36,21 @@ def verify(plan: Plan, contents: Contents, staged: Staged, device: torch.device)
         raise _failure(f"{name} is not the causal mask")
 
     with full_precision(device), block_workers() as pool:
-        weights = Weights(checkpoint.tensors, device, pool.map, fitted.precision, fitted.model.approximations)
+        weights = Weights(
+            checkpoint.tensors, device, pool.map, fitted.precision, fitted.model.approximations, checkpoint.updates
+        )
         source = Side(checkpoint.layout, checkpoint.config, weights)
         written = Side(fitted.layout, stored.config, Weights(fitted.layout.named(stored.tensors), device, pool.map))
         tokens = probe(checkpoint.spec, tokenizer if fitted.encoding.block > 1 else None)
         result, logits = _compare_states(source, written, tokens, checkpoint.spec.n_layers)
         _compare_rows(source.weights, written.weights)
-        compared.append("every embedding row")
+        compared.append("every embedding row" + (" and every expert" if checkpoint.spec.n_experts else ""))
         if tokenizer:
             if text := first_disagreement(tokenizer, fitted.target.tokenizer(artifact, stored.config)):
                 raise _failure(f"the artifact's tokenizer gives other ids than the source's for {text[:40]!r}")
             compared.append("the tokenizer")
-            if checkpoint.heads_were_typed and check_head_count(source.unrounded(), checkpoint.spec, tokenizer):
+            can_show_heads = checkpoint.heads_were_typed and not checkpoint.spec.labels
+            if can_show_heads and check_head_count(source.unrounded(), checkpoint.spec, tokenizer):
                 compared.append("other head counts")
         result |= _costs(plan, source, tokens, logits)
     return result | {"tolerance": TOLERANCE, "tokens": len(tokens.ids), "device": device.type, "compared": compared}

@@ -15,7 +15,7 @@ def card_files(contents: Contents, library: str, audience: str, language: str, l
         **read_licence(repo),
         **({"base_model": repo.repo_id} if isinstance(repo, HubRepo) else {}),
         "library_name": library,
-        "pipeline_tag": "text-generation",
+        "pipeline_tag": "text-classification" if contents.spec.labels else "text-generation",
         "tags": [contents.family.name, "llms-from-scratch"],
     }
     title = re.sub(r"([!-,/:-@\[-`{-~])", r"\\\1", " ".join(repo.name.split()))

@@ -6,6 +6,22 @@ from convert.targets.card import card_files
 from convert.targets.target import Contents, Target
 
 LINES = ["from transformers import AutoModelForCausalLM", "", 'model = AutoModelForCausalLM.from_pretrained(".")']
+CLASSIFIER_LINES = [
+    "import torch",
+    "from transformers import AutoModelForSequenceClassification, AutoTokenizer",
+    "",
+    'model = AutoModelForSequenceClassification.from_pretrained(".")',
+    'tokenizer = AutoTokenizer.from_pretrained(".")',
+    "model.config.pad_token_id = None  # Read the very last position, padding or not, as the book does.",
+    "",
+    "",
+    "def classify(text, max_length, pad_token_id=50256):",
+    '    """max_length is the length that the training texts were padded to."""',
+    "    ids = tokenizer.encode(text)[: min(max_length, model.config.n_positions)]",
+    "    ids += [pad_token_id] * (max_length - len(ids))",
+    "    with torch.no_grad():",
+    "        return model.config.id2label[model(torch.tensor([ids])).logits.argmax().item()]",
+]
 
 
 class HuggingFace(Target):
@@ -17,5 +33,6 @@ class HuggingFace(Target):
     def files(self, contents: Contents) -> dict[str, bytes]:
         dtype = dict.fromkeys(("dtype", "torch_dtype"), contents.encoding.name)  # Older releases read the second.
         config = contents.config | dtype | contents.text.token_ids
-        card = card_files(contents, "transformers", "Hugging Face transformers", "python", LINES)
+        lines = CLASSIFIER_LINES if contents.spec.labels else LINES
+        card = card_files(contents, "transformers", "Hugging Face transformers", "python", lines)
         return card | {CONFIG: json_bytes(config)} | contents.text.files

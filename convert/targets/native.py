@@ -19,7 +19,7 @@ class Native(Target):
         return card | {CONFIG: json_bytes(config)} | contents.text.files
 
     def _lines(self, contents: Contents) -> list[str]:
-        family, is_pth = contents.family, contents.settings.format == "pth"
+        family, spec, is_pth = contents.family, contents.spec, contents.settings.format == "pth"
         weights = 'torch.load("model.pth", weights_only=True)' if is_pth else 'load_file("model.safetensors")'
         return [
             "import json",
@@ -30,5 +30,7 @@ class Native(Target):
             'config = json.load(open("config.json"))',
             *(['config["dtype"] = getattr(torch, config["dtype"])'] if "dtype" in contents.config else []),
             f"model = {family.book_class}(config)",
-            f"model.load_state_dict({weights})",
+            *(['model.out_head = torch.nn.Linear(config["emb_dim"], len(config["labels"]))'] if spec.labels else []),
+            f"model.load_state_dict({weights}{', assign=True' if spec.n_experts else ''})",
+            *(["model.eval()  # Now classify_review, of chapter 6, can use it."] if spec.labels else []),
         ]

@@ -35,10 +35,11 @@ class Target(ABC):
     usual_files: tuple[str, ...] = (CONFIG, GENERATION_CONFIG)
     spares_small_tensors = False
 
-    def layout(self, family: Family) -> WritableLayout:
-        layout = family.layouts.get(self.layout_name)
+    def layout(self, family: Family, spec: Architecture) -> WritableLayout:
+        own = f"{self.layout_name}-classifier"
+        layout = family.layouts.get(own if spec.labels and own in family.layouts else self.layout_name)
         if not isinstance(layout, WritableLayout):
-            raise ConvertError(f"This target cannot hold a {family.name} model. Use target=hf.")
+            raise ConvertError(f"There is no {self.layout_name} layout for a {family.name} model. Use target=hf.")
         return layout
 
     def weights_file(self, format: str) -> str:

@@ -1,10 +1,12 @@
 """Chat templates: where they are kept, and rendering them as transformers does."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from convert.errors import ConvertError, first_line
@@ -97,3 +99,16 @@ def _running_a_template() -> Iterator[None]:
         raise ConvertError(
             f"The chat template fails: {first_line(error)}\nRepair it, or give another with chat_template=."
         ) from error
+
+
+def template_named(name: str) -> str:
+    """What chat_template= stands for."""
+    path = Path(os.path.expanduser(name))
+    if name.lower() == "alpaca" and not path.is_file():
+        return ALPACA
+    if not path.is_file():
+        raise ConvertError(f"chat_template={name} is neither alpaca nor a Jinja file.")
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ConvertError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from convert.errors import ConvertError
 from convert.families import fields
-from convert.families.architecture import Architecture, Model, inexpressible
+from convert.families.architecture import EMBEDDING, HEAD, HEAD_BIAS, Architecture, Model, class_names, inexpressible
 from convert.families.attention import attention, heads_of
 from convert.families.book import Book
 from convert.families.gpt2.sizes import EPSILON, MLP_FACTOR, given_heads, gpt2_architecture
@@ -31,22 +31,32 @@ class CachingBookGPT(Book):
         qkv_bias = bool(find(r"\.(W_\w+|qkv)\.bias$", tensors))
         return super().shown(tensors) | {"context_length": context_length, "qkv_bias": qkv_bias}
 
-    def with_unshown(self, config: Json, n_heads: int | None) -> Json:
-        return config if "n_heads" in config else config | {"n_heads": given_heads(n_heads, config["emb_dim"])}
+    def with_unshown(self, config: Json, tensors: Tensors, n_heads: int | None) -> Json:
+        outputs, has_bias = matrix_shape(tensors, HEAD, EMBEDDING)[0], HEAD_BIAS in tensors
+        # Chapter 6 swaps in a small head. One that is merely another size than the embedding is a fault.
+        is_classifier = outputs < config["vocab_size"] // (1 if has_bias else 2)
+        labels = class_names(config.get("labels"), outputs) if is_classifier else ()
+        heads = config["n_heads"] if "n_heads" in config else given_heads(n_heads, config["emb_dim"])
+        return config | {"n_heads": heads, "labels": labels, "head_bias": has_bias}
 
     def architecture(self, config: Json) -> Architecture:
         if config.get("n_kv_groups", config["n_heads"]) != config["n_heads"]:
             raise fields.unsupported(config, "n_kv_groups", "grouped queries in GPT-2")
         if config.get("kv_window_size") and fields.size(config, "kv_window_size") < config["context_length"]:
             raise fields.unsupported(config, "kv_window_size", "a sliding window")
-        return gpt2_architecture(config, SIZES, qkv_bias=config["qkv_bias"], drop_rate=fields.rate(config, "drop_rate"))
+        as_they_are = {key: config[key] for key in ("qkv_bias", "labels", "head_bias")}
+        return gpt2_architecture(config, SIZES, drop_rate=fields.rate(config, "drop_rate"), **as_they_are)
 
     def fit(self, model: Model) -> Model:
         if model.spec.hidden_dim > MLP_FACTOR * model.spec.emb_dim:
             raise inexpressible(f"an MLP wider than {MLP_FACTOR}x (n_inner={model.spec.hidden_dim})", PROGRAM)
+        model = model.grown(head_bias=True) if model.spec.labels else model.without_head_bias()
         return model.limited(PROGRAM, "activation_function", "gelu_new", EPSILON).grown(
             hidden_dim=MLP_FACTOR * model.spec.emb_dim
         )
+
+    def config_of(self, spec: Architecture) -> Json:
+        return super().config_of(spec) | ({"labels": list(spec.labels)} if spec.labels else {})
 
     def forward(self, w: Weights, config: Json, ids: Tensor, positions: Tensor) -> Iterator[Tensor]:
         x = w.embed(w.first_of("tok_emb.weight", "out_head.weight"), ids) + w.place("pos_emb.weight", positions)
@@ -56,7 +66,10 @@ class CachingBookGPT(Book):
             hidden = w.linear(self.norm(w, x, f"{block}.norm2"), f"{block}.ff.layers.0", bias=True)
             x = x + w.linear(w.activate(hidden, "gelu_new"), f"{block}.ff.layers.2", bias=True)
             yield x
-        yield w.linear(self.norm(w, x, "final_norm"), "out_head" if "out_head.weight" in w.tensors else "tok_emb")
+        has_bias = w.approximations.get("head_bias", "out_head.bias" in w.tensors)
+        yield w.linear(
+            self.norm(w, x, "final_norm"), "out_head" if "out_head.weight" in w.tensors else "tok_emb", has_bias
+        )
 
     def norm(self, w: Weights, x: Tensor, layer: str) -> Tensor:
         return w.layer_norm(x, f"{layer}.scale", f"{layer}.shift", 1e-5)

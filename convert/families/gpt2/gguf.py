@@ -6,7 +6,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from convert.families import fields
-from convert.families.architecture import Architecture, Model
+from convert.families.architecture import Architecture, Model, inexpressible
 from convert.families.attention import fused_attention
 from convert.families.gguf import GGUF, PROGRAM, SIZES
 from convert.families.gpt2.sizes import gpt2_architecture
@@ -30,7 +30,9 @@ class GGUFGPT2(GGUF):
         )
 
     def fit(self, model: Model) -> Model:
-        return model.limited(PROGRAM, "activation_function", "gelu_new").grown(qkv_bias=True)
+        if model.spec.labels:
+            raise inexpressible("a classifier head", PROGRAM)
+        return model.without_head_bias().limited(PROGRAM, "activation_function", "gelu_new").grown(qkv_bias=True)
 
     def shapes(self, model: Model) -> dict[str, Shape]:
         spec, width, hidden = model.spec, model.spec.emb_dim, model.spec.hidden_dim

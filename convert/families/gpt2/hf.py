@@ -39,6 +39,7 @@ class HuggingFaceGPT2(HuggingFace):
     body = "transformer."
     marker = r"h\.0\.attn\.c_attn\."
     heads_key = "n_head"
+    embedding_and_head = ("wte.weight", "lm_head.weight")
     quantities: ClassVar = {"query_gain": query_gain}
     defaults: ClassVar = {
         "vocab_size": 50257,
@@ -55,19 +56,25 @@ class HuggingFaceGPT2(HuggingFace):
         **dict.fromkeys(DROPOUTS, 0.1),
     }
 
+    def is_transposed(self, name: str) -> bool:
+        return name.startswith("h.")
+
+    def shown(self, tensors: Tensors) -> Json:
+        vocab_size, width = matrix_shape(tensors, *self.embedding_and_head)
+        context, _ = matrix_shape(tensors, "wpe.weight")
+        return {"vocab_size": vocab_size, "n_positions": context, "n_embd": width, "n_layer": layer_count(tensors)}
+
     def complete(self, saved: Json, tensors: Tensors, n_heads: int | None) -> Json:
         qkv = tensors.get("h.0.attn.c_attn.weight")
         if qkv and qkv.shape == (3 * qkv.shape[-1], qkv.shape[-1]):
             raise ConvertError(
                 "This checkpoint has GPT-2's names but its matrices are already transposed, as in nanoGPT: "
                 f"h.0.attn.c_attn.weight is {qkv.shape}, not {qkv.shape[::-1]}.\n"
-                "Transpose every c_attn, c_proj and c_fc weight, the square ones too, and save it with a config.json."
+                "Save it as nanoGPT's train.py does, beside its model_args, which tell its sizes and its GELU."
             )
         if not saved:
-            vocab_size, width = matrix_shape(tensors, "wte.weight", "lm_head.weight")
-            context, _ = matrix_shape(tensors, "wpe.weight")
-            sizes = vocab_size, context, width, given_heads(n_heads, width), layer_count(tensors)
-            saved = dict(zip(SIZES, sizes, strict=True))
+            saved = self.shown(tensors)
+            saved["n_head"] = given_heads(n_heads, saved["n_embd"])
         synonyms = {usual: saved[other] for other, usual in SYNONYMS.items() if other in saved}
         return super().complete(saved | synonyms, tensors, n_heads)
 
@@ -83,7 +90,7 @@ class HuggingFaceGPT2(HuggingFace):
         )
 
     def fit(self, model: Model) -> Model:
-        return model.grown(qkv_bias=True)
+        return super().fit(model).grown(qkv_bias=True)
 
     def config(self, model: Model) -> Json:
         spec = model.spec
@@ -143,5 +150,7 @@ class HuggingFaceGPT2(HuggingFace):
             hidden = conv1d(norm(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc")
             x = x + conv1d(w.activate(hidden, config["activation_function"]), f"h.{layer}.mlp.c_proj")
             yield x
-        is_tied = config["tie_word_embeddings"] and "lm_head.weight" not in w.tensors
-        yield w.linear(norm(x, "ln_f"), "wte" if is_tied else "lm_head")
+        yield w.linear(norm(x, "ln_f"), self.head(w, config))
+
+    def head(self, w: Weights, config: Json) -> str:
+        return "wte" if config["tie_word_embeddings"] and "lm_head.weight" not in w.tensors else "lm_head"

@@ -52,7 +52,7 @@ class GPT2Model(Decoder):
         self.drop = nn.Dropout(spec.drop_rate)
         self.trf_blocks = nn.ModuleList(Block(spec) for _ in range(spec.n_layers))
         self.final_norm = LayerNorm(spec)
-        self.out_head = Linear(spec.emb_dim, spec.vocab_size)
+        self.out_head = Linear(spec.emb_dim, len(spec.labels) or spec.vocab_size, spec.head_bias)
 
     def embed(self, ids: Tensor, positions: Tensor) -> tuple[Tensor, None]:
         return self.drop(self.tok_emb(ids) + self.pos_emb(positions.to(ids.device))), None

@@ -1,4 +1,4 @@
-"""The book's Llama3Model and Qwen3Model."""
+"""The book's Llama3Model and Qwen3Model, and the Llama2Model of its notebooks."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from convert.families import fields
 from convert.families.architecture import Architecture, Model, inexpressible
 from convert.families.attention import attention, heads_of
 from convert.families.book import Book
-from convert.families.layout import Tensors, find, matrix_shape
+from convert.families.layout import Tensors, find, matrix_shape, refuse_tensors
 from convert.families.llama.rope import llama3_frequency, plain_frequencies, rotated
 from convert.families.llama.sizes import SCALING, SIZES, llama3_scaling, llama_architecture
 from convert.files.jsonfile import Json
@@ -26,13 +26,22 @@ class BookLlama(Book):
         return super().matches(tensors, saved) and bool(find(r"\.ff\.fc1\.", tensors))
 
     def shown(self, tensors: Tensors) -> Json:
-        return super().shown(tensors) | {"hidden_dim": matrix_shape(tensors, "trf_blocks.0.ff.fc1.weight")[0]}
+        return super().shown(tensors) | self.mlp_shown(tensors)
 
-    def with_unshown(self, config: Json, n_heads: int | None) -> Json:
-        if missing := [key for key in (*SIZES, "rope_base") if key not in config]:
+    def mlp_shown(self, tensors: Tensors) -> Json:
+        return {"hidden_dim": matrix_shape(tensors, "trf_blocks.0.ff.fc1.weight")[0]}
+
+    def with_unshown(self, config: Json, tensors: Tensors, n_heads: int | None) -> Json:
+        refuse_tensors(
+            tensors, {r"^out_head\.bias$": "a head with a bias, as a classifier has. Only GPT-2's converts."}
+        )
+        if "trf_blocks.0.att.cos" in tensors and not config.keys() & {"n_kv_groups", "rope_base"}:
+            # Llama2Model has no settings for these. Its saved buffers are held against them.
+            config = config | {"n_kv_groups": config.get("n_heads"), "rope_base": 10_000}
+        if missing := [key for key in (*SIZES, "rope_base") if config.get(key) is None]:
             raise ConvertError(
                 f"These are weights of {self.program}, which do not show their {', '.join(missing)}.\n"
-                "Put the dict that the model was built from beside them, as config.json."
+                "Put the dict that it was built from beside them as config.json, or name its preset with model=."
             )
         return {"rope_freq": None, "qk_norm": "qk_norm" in self.keys} | config
 

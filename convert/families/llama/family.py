@@ -1,9 +1,11 @@
 """Llama, Qwen3 and their layouts."""
 
+from dataclasses import replace
 from functools import partial
 
 from convert.families.family import Family
 from convert.families.llama.book import BookLlama, BookQwen3
+from convert.families.llama.experts import BookQwen3Experts, HuggingFaceQwen3Experts
 from convert.families.llama.gguf import GGUFLlama, GGUFQwen3
 from convert.families.llama.hf import HuggingFaceLlama, HuggingFaceQwen3
 from convert.families.llama.module import LlamaModel
@@ -25,4 +27,9 @@ QWEN3 = Family(
     book_class="Qwen3Model",
     book_modules=("qwen3", "kv_cache.qwen3"),
     hf_keys=HF_KEYS,
+)
+QWEN3_EXPERTS = replace(
+    QWEN3,
+    name="qwen3_moe",
+    layouts={"book": BookQwen3Experts(), "book-kv": BookQwen3Experts(), "hf": HuggingFaceQwen3Experts()},
 )

@@ -10,7 +10,7 @@ from convert.families import fields
 from convert.families.architecture import Architecture, Model
 from convert.families.attention import attention, heads_of
 from convert.families.hf import HuggingFace
-from convert.families.layout import Tensors, in_each_layer
+from convert.families.layout import Tensors, in_each_layer, matrix_shape
 from convert.families.llama.rope import llama3_frequency, plain_frequencies, rotated
 from convert.families.llama.sizes import SCALING, SIZES, llama3_scaling, llama_architecture
 from convert.files.jsonfile import Json
@@ -35,6 +35,7 @@ class HuggingFaceLlama(HuggingFace):
     hf_class = "LlamaForCausalLM"
     body = "model."
     marker = r"layers\.0\.mlp\.gate_proj\."
+    embedding_and_head = ("embed_tokens.weight", "lm_head.weight")
     qk_norm = False
     defaults: ClassVar = {
         **dict(zip(HF_SIZES, (32000, 2048, 4096, 32, 32, 11008, None), strict=True)),
@@ -45,11 +46,14 @@ class HuggingFaceLlama(HuggingFace):
         "tie_word_embeddings": False,
     }
 
+    def shown(self, tensors: Tensors) -> Json:
+        return {"vocab_size": matrix_shape(tensors, *self.embedding_and_head)[0]}
+
     def complete(self, saved: Json, tensors: Tensors, n_heads: int | None) -> Json:
         if not saved:
             raise ConvertError(
                 "These are Llama or Qwen3 weights, whose head counts and RoPE settings cannot be read from them.\n"
-                "Put the model's whole config.json beside them."
+                "Put the model's whole config.json beside them, or name its preset with model=."
             )
         config = super().complete(saved, tensors, n_heads)
         return config | {"num_key_value_heads": config["num_key_value_heads"] or config["num_attention_heads"]}
@@ -136,6 +140,7 @@ class HuggingFaceLlama(HuggingFace):
 class HuggingFaceQwen3(HuggingFaceLlama):
     table = model_type = "qwen3"
     hf_class = "Qwen3ForCausalLM"
+    marker = r"layers\.0\.self_attn\.q_norm\."
     qk_norm = True
     defaults: ClassVar = HuggingFaceLlama.defaults | {
         "vocab_size": 151936,

@@ -69,11 +69,33 @@ class FeedForward(nn.Module):
         return self.fc3(self.activate(self.fc1(x)) * self.fc2(x))
 
 
+class Experts(nn.Module):
+    def __init__(self, spec: Architecture) -> None:
+        super().__init__()
+        self.spec, wide = spec, (spec.emb_dim, spec.hidden_dim)
+        self.gate = Linear(spec.emb_dim, spec.n_experts)
+        self.fc1, self.fc2, self.fc3 = (
+            nn.ModuleList(Linear(*sizes) for _ in range(spec.n_experts)) for sizes in (wide, wide, wide[::-1])
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens, activate = x.flatten(0, 1), ACTIVATIONS[self.spec.activation]
+        weights, chosen = self.gate(tokens).softmax(-1, torch.float32).topk(self.spec.experts_per_token)
+        if self.spec.normalises_experts:
+            weights = weights / weights.sum(-1, keepdim=True)
+        y = torch.zeros_like(tokens)
+        for expert in chosen.unique().tolist():
+            rows, places = torch.where(chosen == expert)
+            output = self.fc3[expert](activate(self.fc1[expert](tokens[rows])) * self.fc2[expert](tokens[rows]))
+            y = y.index_add(0, rows, output * weights[rows, places, None].to(x.dtype))
+        return y.view_as(x)
+
+
 class Block(nn.Module):
     def __init__(self, spec: Architecture, norm: MakeNorm) -> None:
         super().__init__()
         self.att = Attention(spec, norm)
-        self.ff = FeedForward(spec)
+        self.ff = Experts(spec) if spec.n_experts else FeedForward(spec)
         self.norm1, self.norm2 = norm(spec.emb_dim), norm(spec.emb_dim)
 
     def forward(self, x: Tensor, rotation: Rotation, cache: KVCache | None) -> Tensor:

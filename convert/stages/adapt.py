@@ -1,0 +1,85 @@
+"""Tell LoRA's factors from the weights that they update, so that the rest of the pipeline sees a plain model."""
+
+import re
+from dataclasses import replace
+
+from convert.errors import ConvertError, report
+from convert.families.layout import Layout
+from convert.formats.reading import read_weights
+from convert.formats.stored import Stored
+from convert.sources.adapter import Adapter
+from convert.stages.recognise import match
+from convert.tensors import lazy
+from convert.tensors.encodings import FLOATS
+from convert.tensors.lazy import Lazy
+from convert.tensors.low_rank import LowRank
+
+BOOK_FACTOR = re.compile(r"(.+)\.lora\.([AB])")
+PEFT_FACTOR = re.compile(r"(.+)\.(?:lora_([AB])\.weight|lora_embedding_([AB]))")
+
+
+def adapt(stored: Stored, adapter: Adapter | None, lora_scale: float | None) -> Stored:
+    stored = _with_the_books_layers(stored, lora_scale)
+    if adapter is None or not stored.tensors:
+        return stored
+    if stored.updates:
+        raise ConvertError("The source has LoRA layers of its own. Convert it first, then add the adapter to that.")
+    return _with_adapter(stored, adapter, match(stored.tensors, stored.config)[1])
+
+
+def _with_the_books_layers(stored: Stored, scale: float | None) -> Stored:
+    """LinearWithLoRA keeps its layer under `linear`, and adds scale * x @ A @ B."""
+    factors = {name: found for name in stored.tensors if (found := BOOK_FACTOR.fullmatch(name))}
+    if not factors:
+        if scale is not None and stored.tensors:
+            raise ConvertError("lora_scale= is for the book's LoRA layers, and this source has none. Leave it out.")
+        return stored
+    layers = dict.fromkeys(found[1] for found in factors.values())
+    pairs = {layer: _pair(layer, *(stored.tensors.get(f"{layer}.lora.{part}") for part in "BA")) for layer in layers}
+    if scale is None:
+        rank = next(iter(pairs.values()))[0].shape[0]
+        raise ConvertError(
+            f"This checkpoint has the book's LoRA layers, of rank {rank}, and their scale is not saved.\n"
+            "Pass lora_scale= as your LoRALayer multiplies its product: alpha in the book's package and in chapter 7, "
+            f"or alpha / {rank} in the current notebook of appendix E."
+        )
+    others = {name: tensor for name, tensor in stored.tensors.items() if name not in factors}
+    tensors = lazy.renamed(others, lambda name: re.sub(r"\.linear\.(weight|bias)$", r".\1", name))
+    updates = {f"{layer}.weight": LowRank(lazy.transposed(b), lazy.transposed(a), scale) for layer, (b, a) in pairs.items()}
+    return replace(stored, tensors=tensors, updates=updates)
+
+
+def _with_adapter(stored: Stored, adapter: Adapter, layout: Layout) -> Stored:
+    saved = read_weights(adapter.repo.fetch(adapter.weights)).tensors
+    saved = lazy.renamed(saved, lambda name: name.removeprefix("base_model.model.").replace(".base_layer.", "."))
+    factors = {name: found for name in saved if (found := PEFT_FACTOR.fullmatch(name))}
+    updates = {}
+    for module, is_embedding in dict.fromkeys((found[1], bool(found[3])) for found in factors.values()):
+        names = (f"{module}.lora_embedding_{part}" if is_embedding else f"{module}.lora_{part}.weight" for part in "BA")
+        up, down = _pair(module, *map(saved.get, names))
+        scale = adapter.scale(module, down.shape[0])
+        update = (
+            LowRank(lazy.transposed(down), lazy.transposed(up), scale) if is_embedding else LowRank(up, down, scale)
+        )
+        updates[layout.name_for(f"{module}.weight")] = update
+
+    whole = {layout.name_for(name): tensor for name, tensor in saved.items() if name not in factors}
+    tensors, config = dict(layout.named(stored.tensors)), stored.config
+    if strangers := sorted((whole.keys() | updates.keys()) - {*tensors, *layout.embedding_and_head, "score.weight"}):
+        raise report("The adapter has tensors for layers that this model lacks:", strangers, "Name its own base model.")
+    # Training an update, or a copy, of one of two tied matrices leaves the other as it was.
+    embedding, head = layout.embedding_and_head
+    in_place = {name: tensor for name, tensor in whole.items() if not adapter.replaces(name)}
+    if layout.ties(config) and not {embedding, head} <= tensors.keys():
+        candidates = (part.get(name) for part in (in_place, tensors) for name in (embedding, head))
+        tensors |= dict.fromkeys((embedding, head), shared) if (shared := next(filter(None, candidates), None)) else {}
+    tensors |= whole
+    if embedding in whole and "vocab_size" in config:  # Tokens were added.
+        config = config | {"vocab_size": whole[embedding].shape[0]}
+    return replace(stored, tensors=tensors, config=config, updates=updates)
+
+
+def _pair(layer: str, second: Lazy | None, first: Lazy | None) -> tuple[Lazy, Lazy]:
+    if not (first and second) or any(len(part.shape) != 2 or part.dtype not in FLOATS for part in (first, second)):
+        raise ConvertError(f"The LoRA factors of {layer} are not two floating-point matrices. Save the whole adapter.")
+    return second, first
