@@ -60,7 +60,10 @@ def named_templates(saved: Any) -> dict[str, Any]:
 def render(template: str | None, message: str, tokens: Mapping[str, str]) -> str:
     if template is None:
         raise ConvertError("The tokenizer has no chat template. Give chat_template=alpaca, or a Jinja file.")
-    compiled, messages = compile_template(template), [{"role": "user", "content": message}]
+    return render_messages(compile_template(template), [{"role": "user", "content": message}], tokens)
+
+
+def render_messages(compiled: "Template", messages: list[dict[str, str]], tokens: Mapping[str, str]) -> str:
     with _running_a_template():
         return compiled.render(tokens, messages=messages, add_generation_prompt=True, tools=None, documents=None)
 
