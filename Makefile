@@ -3,6 +3,8 @@ MODELS ?= gpt2-small gpt2-medium gpt2-large gpt2-xl
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 10))
+TOO_OLD = Python 3.10 or newer is needed, and $(PYTHON) is $$($(PYTHON) --version 2>&1). Name another: make PYTHON=python3.12
 comma := ,
 space := $() $()
 listed = $(subst $(space),$(comma),$(strip $(subst $(comma),$(space),$(1))))
@@ -32,9 +34,12 @@ test: .venv/tools
 bench: .venv/tools
 	$(BIN)/python -m tests.benchmarks $(value ARGS)
 
+# A .venv that an old Python made, or that never got its pip, is made again.
 .venv/runtime: pyproject.toml constraints.txt
+	$(BIN)/python -c 'import pip; $(NEW_ENOUGH)' 2>/dev/null || { \
+		$(PYTHON) -c '$(NEW_ENOUGH)' || { echo "$(TOO_OLD)" >&2; exit 1; }; \
+		$(PYTHON) -m venv --clear .venv; }
 	echo "Installing into .venv" >&2
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable . >&2
 	touch $@
 
