@@ -103,6 +103,8 @@ class Recipe:
         """Everything that the artifact's files depend on."""
         tokenizer, adapter = self.tokenizer, self.adapter
         return self._choices(dtype) | {
+            # Only where it is set, so that manifests without the key stay current.
+            **({"license": self.settings.license} if self.settings.license else {}),
             "tables": {name: table_digest(name) for name in tables},
             "source": self.source.repo.identity(self.source_files, self.digests),
             "adapter": adapter and adapter.repo.identity(adapter.files, self.digests),

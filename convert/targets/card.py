@@ -10,9 +10,9 @@ from convert.targets.target import Contents
 
 
 def card_files(contents: Contents, library: str, audience: str, language: str, lines: list[str]) -> dict[str, bytes]:
-    repo = contents.source
+    repo, licence = contents.source, contents.settings.license
     metadata = {
-        **read_licence(repo),
+        **({"license": licence} if licence else read_licence(repo)),
         **({"base_model": repo.repo_id} if isinstance(repo, HubRepo) else {}),
         "library_name": library,
         "pipeline_tag": "text-classification" if contents.spec.labels else "text-generation",
