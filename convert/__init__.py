@@ -23,14 +23,17 @@ __all__ = ["ConvertError", "__version__", "load", "run"]
 _ONE_CALL = threading.RLock()
 
 
-def run(**settings: Any) -> Result:
+def run(*, config_dir: str | Path | None = None, config_name: str = "config", **settings: Any) -> Result:
     """One conversion, with the command's settings: run(model="gpt2-medium", sample={"prompt": "Hi"})."""
     with _ONE_CALL:
         from convert.config.compose import compose
+        from convert.config.folders import find_folders
         from convert.config.overrides import from_python
+        from convert.config.search import searching
         from convert.jobs.runner import run_job
 
-        return run_job(compose(list(from_python(settings))))
+        with searching(find_folders([str(config_dir)] if config_dir else [], config_name, [])):
+            return run_job(compose(list(from_python(settings)), config_name))
 
 
 def load(folder: str | Path, device: str = "cpu") -> tuple[Decoder, Tokenizer | None]:

@@ -2,78 +2,105 @@
 
 import gc
 import io
-import json
 import os
 import signal
 import sys
-import textwrap
+from argparse import Namespace
 from pathlib import Path
 
-from convert.config import preset_names
-from convert.console.text import say
+from convert.config.options import parse_options
+from convert.config.search import option_names, searching
+from convert.console.help import help_page
+from convert.console.text import print_json, say
 from convert.errors import describe
 from convert.version import __version__
 
-SWEEP_FLAGS = ("-m", "--multirun")
+# Only Windows has SIGBREAK, and it is the one signal that another program can send there.
+STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGBREAK")]
 
 
 def main(arguments: list[str]) -> int:
-    if {"-h", "--help"} & set(arguments):
-        print(_help(), end="")
-        return 0
-    if "--version" in arguments:
-        print(__version__)
-        return 0
     try:
-        return _convert(arguments)
+        options = parse_options(arguments)
+        with searching(_folders(options)):
+            return _command(options)
     except Exception as error:
+        if "--json" in arguments:
+            from convert.jobs.result import failure
+
+            refusal = failure(None, describe(error))
+            print_json([refusal] if {"-m", "--multirun"} & set(arguments) else refusal)
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         say(f"Error: {describe(error)}")
         return 1
 
 
-def _convert(arguments: list[str]) -> int:
-    from convert.config.compose import compose
+def _folders(options: Namespace) -> list[Path]:
+    if not options.config_dir and not any("hydra.searchpath" in setting for setting in options.settings):
+        return []  # Without importing Hydra, which --help does not need.
+    from convert.config.folders import find_folders
+
+    return find_folders(options.config_dir, options.config_name, options.settings)
+
+
+def _command(options: Namespace) -> int:
+    if options.help:
+        print(help_page(**{group: option_names(group) for group in ("model", "experiment", "mapping")}), end="")
+        return 0
+    if options.version:
+        print(__version__)
+        return 0
     from convert.config.overrides import from_command_line
+
+    overrides = [from_command_line(setting, options.multirun) for setting in options.settings]
+    if options.cfg:
+        from convert.config.show import shown
+
+        print(shown(options.cfg, overrides, options.config_name, options.multirun), end="")
+        return 0
+    if options.multirun:
+        return _sweep(overrides, options.config_name)
+    return _single(overrides, options.config_name, options.json)
+
+
+def _single(overrides: list[str], config_name: str, as_json: bool) -> int:
+    from convert.config.compose import compose
+    from convert.config.jobs import label
+    from convert.jobs.attempt import attempt
+    from convert.jobs.result import FAILED
     from convert.jobs.runner import run_job
 
-    is_sweep = any(flag in arguments for flag in SWEEP_FLAGS)
-    overrides = [from_command_line(argument, is_sweep) for argument in arguments if argument not in SWEEP_FLAGS]
-    if is_sweep:
-        return _sweep(overrides)
-    if (sample := run_job(compose(overrides)).sample) is not None:
+    settings = compose(overrides, config_name)
+    if as_json:
+        outcome = attempt(label(overrides), settings, in_sweep=False)
+        print_json(outcome)
+        return int(outcome["status"] == FAILED)
+    if (sample := run_job(settings).sample) is not None:
         print(sample)
     return 0
 
 
-def _sweep(overrides: list[str]) -> int:
+def _sweep(overrides: list[str], config_name: str) -> int:
     from convert.jobs.result import FAILED
     from convert.jobs.summary import sweep_table
     from convert.jobs.sweep import run_sweep
 
-    outcomes = run_sweep(overrides)
-    print(json.dumps(outcomes, indent=2), flush=True)
+    outcomes = run_sweep(overrides, config_name)
+    print_json(outcomes)
     say("", sweep_table(outcomes))
     return int(any(outcome["status"] == FAILED for outcome in outcomes))
 
 
-def _help() -> str:
-    page = (Path(__file__).parent / "console" / "help.txt").read_text()
-    return page.format(
-        presets=f"\n{' ' * 24}".join(textwrap.wrap(", ".join(preset_names()), 56, break_on_hyphens=False))
-    )
-
-
 def _stop(number: int, _: object) -> None:
-    for other in (signal.SIGINT, signal.SIGTERM):
+    for other in STOP_SIGNALS:
         signal.signal(other, signal.SIG_DFL)  # A second one ends the clean-up too.
     os.write(2, b"\nInterrupted.\n")
     sys.exit(128 + number)
 
 
 if __name__ == "__main__":
-    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+    for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, _stop)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")

@@ -1,14 +1,18 @@
-"""python -m convert.check FOLDER...: do artifacts still match their manifests? Works offline."""
+"""python -m convert.check [--json] FOLDER...: do artifacts still match their manifests? Works offline."""
 
+import io
 import signal
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
 from convert.artifact.manifest import MANIFEST, read_manifest
-from convert.console.text import printable, say
+from convert.console.text import print_json, printable, say
 from convert.errors import ConvertError
 from convert.files.digests import Digests
+from convert.files.jsonfile import Json
+from convert.jobs.result import FAILED, Result, failure, outcome
 
 
 def check(folder: Path, digests: Digests) -> tuple[bool, str]:
@@ -23,19 +27,43 @@ def check(folder: Path, digests: Digests) -> tuple[bool, str]:
     return True, "ok" if manifest.verification else "ok (built with verify=false)"
 
 
+def _outcome(name: str, digests: Digests) -> Json:
+    folder, started = Path(name).expanduser(), time.perf_counter()
+    matches, verdict = check(folder, digests)
+    seconds, manifest = time.perf_counter() - started, read_manifest(folder) if matches else None
+    if manifest is None:
+        return outcome(name, Result(FAILED, folder), verdict, seconds, None)
+    sample = (manifest.sample or {}).get("text")
+    result = Result("ok", folder, manifest.size, manifest.verification, sample, files=manifest.files)
+    return outcome(name, result, None, seconds, manifest.recipe)
+
+
+def _as_json(names: list[str], digests: Digests) -> bool:
+    outcomes = [_outcome(name, digests) for name in names] or [failure(None, "Name a folder to check.")]
+    print_json(outcomes if len(outcomes) > 1 else outcomes[0])
+    return all(found["status"] != FAILED for found in outcomes)
+
+
+def _as_lines(names: list[str], digests: Digests) -> bool:
+    all_match = True
+    for name in names:
+        matches, verdict = check(Path(name).expanduser(), digests)
+        print(printable(f"{name}: {verdict}"), flush=True)
+        all_match &= matches
+    return all_match
+
+
 def main(arguments: list[str]) -> int:
     if not arguments or {"-h", "--help"} & set(arguments):
         say(__doc__)
         return 0 if arguments else 2
-    all_match = True
+    report = _as_json if "--json" in arguments else _as_lines
     with closing(Digests()) as digests:
-        for argument in arguments:
-            matches, verdict = check(Path(argument).expanduser(), digests)
-            print(printable(f"{argument}: {verdict}"), flush=True)
-            all_match &= matches
-    return int(not all_match)
+        return int(not report([argument for argument in arguments if argument != "--json"], digests))
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to clean up.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     sys.exit(main(sys.argv[1:]))

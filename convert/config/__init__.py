@@ -1,12 +1,5 @@
-"""Settings: their types, how Hydra composes them, and how what people type reaches Hydra."""
+"""Settings: their types, where their files are found, how Hydra composes them, and how what people type reaches it."""
 
-from pathlib import Path
+from convert.config.search import CONF, preset_names
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-
-# A wheel carries conf/ inside the package; a checkout keeps it at the top.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-
-
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in (CONF / "model").glob("*.yaml"))
+__all__ = ["CONF", "preset_names"]

@@ -1,20 +1,32 @@
-"""Hydra's composition of conf/, without its global state, so that it also works inside another Hydra app."""
+"""Hydra's composition of the configs, without its global state, so that it also works inside another Hydra app."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import yaml
 from hydra.core.config_store import ConfigStore
+from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from convert.config.hydra_internals import config_loader
-from convert.config.overrides import decoded
+from convert.config.search import PRIMARY, option_names
 from convert.config.settings import Preset, Sampling, Settings
-from convert.errors import ConvertError, first_line
+from convert.config.text import decoded
+from convert.errors import ConvertError, first_line, unknown
+
+NO_HEADER = "An experiment's first line must be: # @package _global_"
+REMEDIES = {
+    "hydra/launcher": "The joblib and submitit launchers are extras: pip install '.[joblib]' or '.[submitit]'.",
+    "Key 'experiment' not in": NO_HEADER,
+    "model@experiment": NO_HEADER,
+    "not a subclass of Preset": "A file chooses a preset with: defaults: [{override /model: NAME}]",
+    "Cannot find primary config": "Name its folder with --config-dir.",
+}
 
 
 @dataclass
@@ -27,28 +39,62 @@ class Schema(Settings):
 ConfigStore.instance().store(name="convert_settings", node=Schema)
 
 
-def compose(overrides: Sequence[str]) -> Settings:
+def compose(overrides: Sequence[str], config_name: str = PRIMARY) -> Settings:
+    config = load_config(overrides, config_name)
+    if config.hydra.mode == RunMode.MULTIRUN:
+        raise ConvertError("hydra.mode asks for a sweep. Add -m.")
+    return to_settings(config)
+
+
+def load_config(overrides: Sequence[str], config_name: str, mode: RunMode = RunMode.RUN) -> DictConfig:
+    if mode == RunMode.RUN:
+        _check_choices(overrides)
+    setup_globals()  # ${now:...} and Hydra's other resolvers.
     with explained():
-        return to_settings(config_loader().load_configuration("config", list(overrides), RunMode.RUN))
+        config = config_loader().load_configuration(config_name, list(overrides), mode)
+    if OmegaConf.get_type(config) is not Schema:
+        raise ConvertError(
+            f"Your {config_name.removesuffix('.yaml')}.yaml must build on our config.yaml, under another name.\n"
+            "Start it with `defaults: [config, _self_]`, and choose it with --config-name."
+        )
+    return config
 
 
 def to_settings(config: DictConfig) -> Settings:
     with explained():
-        names_model = not OmegaConf.is_missing(config, "model")
-        unused = ("hydra", "default_model" if names_model else "model")
-        ours = OmegaConf.masked_copy(config, [str(key) for key in config if key not in unused])
+        ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        names_model = not OmegaConf.is_missing(ours, "model")
+        if not names_model:
+            ours.model = ours.default_model
         values: Any = decoded(OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
-    preset, sample = values.pop("model" if names_model else "default_model"), values.pop("sample")
-    return Settings(**values, model=Preset(**preset), sample=Sampling(**sample), names_model=names_model)
+    del values["default_model"]
+    nested = {"model": Preset(**values["model"]), "sample": Sampling(**values["sample"])}
+    return Settings(**values | nested, names_model=names_model)
 
 
 @contextmanager
 def explained() -> Iterator[None]:
     try:
         yield
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise ConvertError(f"A config is not valid YAML: {' '.join(str(error).split())[:500]}") from error
     except (HydraException, OmegaConfBaseException) as error:
         cause = error.__cause__ or error.__context__
-        message = first_line(error) + (f": {first_line(cause)}" if cause else "")
-        if "hydra/launcher" in message:
-            message += "\nThe joblib and submitit launchers are extras: pip install '.[joblib]' or '.[submitit]'."
-        raise ConvertError(message) from error
+        message = ": ".join(
+            dict.fromkeys(
+                first_line(part).rstrip(":")
+                for part in (error, cause)
+                if part and str(part) and "$KEY" not in str(part)
+            )
+        )
+        remedies = [remedy for sign, remedy in REMEDIES.items() if sign in message]
+        raise ConvertError("\n".join([decoded(message), *remedies])) from error
+
+
+def _check_choices(overrides: Sequence[str]) -> None:
+    for override in overrides:
+        group, _, value = override.lstrip("+").partition("=")
+        name = decoded(value.strip("'"))
+        if group == "model" and name not in (names := option_names(group)):
+            hint = " For a Hub id or a path, use source=." if "/" in name else ""
+            raise ConvertError(f"{unknown(group, name, names)}{hint}")

@@ -1,24 +1,18 @@
-"""From what people type to Hydra's override grammar.
-
-That grammar trips on commas, quotes and accents, and expands ${x}. So text travels through it percent-encoded.
-"""
+"""From what people type to Hydra's override grammar."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any
-from urllib.parse import quote, unquote
 
-from convert.config import preset_names
+from convert.config.search import option_names, preset_names
 from convert.config.settings import Sampling, Settings
+from convert.config.text import SWEPT_TEXT, TEXT, encoded
 from convert.errors import ConvertError, unknown
 
 NAMES = [field.name for field in fields(Settings)] + [f"sample.{field.name}" for field in fields(Sampling)]
 NAMES = [name for name in NAMES if name not in ("sample", "names_model")]
-SWEPT_TEXT = ("source", "revision", "adapter")
-TEXT = (*SWEPT_TEXT, "tokenizer", "chat_template", "license", "out", "max_shard_size", "sample.prompt")
-MARK = "%typed:"
 QUOTED = r"""'[^']*'|"[^"]*\""""
 
 
@@ -33,10 +27,10 @@ def from_command_line(argument: str, sweep: bool) -> str:
     if name == "labels" and value != "null":
         return _labels(_items(value))
     if name in TEXT:
-        if value == "null" and name != "sample.prompt":
-            return f"{name}=null"
-        return f"{name}={','.join(map(_encoded, _texts(name, value, sweep)))}"
-    if sweep and re.fullmatch(r"(range|glob|choice)\(.*\)", value):
+        return f"{name}={','.join(_texts(name, value, sweep))}"
+    if re.fullmatch(r"(range|glob|choice)\(.*\)", value):
+        if not sweep:
+            raise ConvertError(f"{argument} names several values. Add -m to convert each of them.")
         return f"{name}={value}"
     words = [word.strip(" '\"") for word in value.split(",")]
     if len(words) > 1 and not sweep:
@@ -56,17 +50,6 @@ def from_python(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
             yield f"{name}={_word(name, str(value).removeprefix('torch.'))}"
 
 
-def decoded(value: Any) -> Any:
-    """A composed config, or a part of one, with its text as it was typed."""
-    if isinstance(value, dict):
-        return {key: decoded(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [decoded(inner) for inner in value]
-    if isinstance(value, str) and value.startswith(MARK):
-        return unquote(value.removeprefix(MARK), errors="surrogateescape")
-    return value
-
-
 def _for_hydra(argument: str, sweep: bool) -> str:
     if "hydra.job.chdir" in argument and not argument.lower().endswith("=false"):
         raise ConvertError("hydra.job.chdir would put artifacts in a temporary folder. Use out= instead.")
@@ -78,17 +61,19 @@ def _for_hydra(argument: str, sweep: bool) -> str:
 def _known(name: str) -> str:
     if name in NAMES:
         return name
+    if name == "experiment" or (name not in ("", "mapping") and option_names(name)):
+        return f"+{name}"  # A config group of the user's.
     if f"sample.{name}" in NAMES:
         raise ConvertError(f"Unknown setting {name!r}. Did you mean sample.{name}?")
-    raise unknown("setting", name, NAMES)
+    raise unknown("setting", name, [*NAMES, "experiment"])
 
 
 def _texts(name: str, value: str, sweep: bool) -> list[str]:
     if re.fullmatch(QUOTED, value) or (sweep and re.fullmatch(f"(?:{QUOTED})(?:,(?:{QUOTED}))+", value)):
-        return [quoted[1:-1] for quoted in re.findall(QUOTED, value)]
-    if sweep and name in SWEPT_TEXT and not os.path.exists(os.path.expanduser(value)):
-        return value.split(",")
-    return [value]
+        return [_encoded(quoted[1:-1]) for quoted in re.findall(QUOTED, value)]
+    is_list = sweep and name in SWEPT_TEXT and not os.path.exists(os.path.expanduser(value))
+    texts = value.split(",") if is_list else [value]
+    return ["null" if text == "null" and name != "sample.prompt" else _encoded(text) for text in texts]
 
 
 def _items(value: object) -> list[str]:
@@ -107,16 +92,25 @@ def _unquoted(text: str) -> str:
 
 
 def _encoded(text: str) -> str:
-    return f"'{MARK}{quote(text, errors='surrogateescape')}'"
+    return f"'{encoded(text)}'"
+
+
+def _option(group: str, word: str) -> str:
+    options = option_names(group)
+    if word in options:
+        return f"'{word}'" if re.search(r"[^\w.-]", word, re.ASCII) else word
+    if same := [option for option in options if option.lower() == word.lower()]:
+        return _option(group, same[0])
+    if group == "model":
+        return _encoded(word)  # Refused when its job is composed, so that a sweep's other jobs run.
+    if not options:
+        raise ConvertError(f"No {group}/{word}.yaml was found. Name the folder that holds {group}/ with --config-dir.")
+    raise unknown(group, word, options)
 
 
 def _word(name: str, word: str) -> str:
-    if name == "model":
-        presets = {preset.lower(): preset for preset in preset_names()}
-        if word.lower() not in presets:
-            hint = " For a Hub id or a path, use source=." if "/" in word else ""
-            raise ConvertError(f"{unknown('model', word, presets)}{hint}")
-        return presets[word.lower()]
+    if name == "model" or name.startswith("+"):
+        return _option(name.lstrip("+"), word)
     if not re.fullmatch(r"[\w.:+-]+", word, re.ASCII):
         raise ConvertError(f"{word!r} is not a value for {name}. --help lists the settings.")
     return "null" if word.lower() == "none" else word

@@ -1,9 +1,10 @@
 """The settings' types and valid values. Their defaults are in conf/config.yaml."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
-from convert.errors import ConvertError, unknown
+from convert.errors import ConvertError, unknown, without_secrets
 
 DTYPES = ("float32", "bfloat16", "float16")
 DTYPE_SYNONYMS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -19,6 +20,12 @@ class Preset:
     repo: str
     revision: str | None = None
     sizes: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        is_folder_name = re.fullmatch(r"\w[\w.+ -]*", self.name)
+        _require(bool(is_folder_name), f"A preset's name becomes a folder's, so it cannot be {self.name!r}.")
+        is_hub_id = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.repo)
+        _require(bool(is_hub_id), f"A preset's repo is a Hub id. For {self.repo}, set `source` in an experiment.")
 
 
 @dataclass
@@ -96,6 +103,12 @@ class Settings:
         clash = f"target={self.target} cannot have format={self.format}. Leave one of them out."
         _require(is_gguf == (self.format == "gguf"), clash)
         _require(is_gguf or self.dtype not in QUANTISED, f"dtype={self.dtype} applies only to target=gguf.")
+
+    def shown(self) -> dict[str, Any]:
+        """As plain data that is fit for a log."""
+        addresses = {name: getattr(self, name) for name in ("source", "tokenizer", "adapter")}
+        values = {name: value for name, value in asdict(self).items() if name != "names_model"}
+        return values | {name: text and without_secrets(text) for name, text in addresses.items()}
 
     @property
     def usual_format(self) -> str:

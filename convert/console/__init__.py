@@ -1,1 +1,1 @@
-"""What people read. All of it goes to standard error, as plain text: users' words are never markup."""
+"""What people read. Reports go to standard error, as plain text: users' words are never markup."""

@@ -9,6 +9,12 @@ def say(*lines: str) -> None:
     print(printable("\n".join(lines)), file=sys.stderr, flush=True)
 
 
+def print_json(value: object) -> None:
+    import json  # Not at the top, where --help would wait for it.
+
+    print(json.dumps(value, indent=2), flush=True)
+
+
 def printable(text: str) -> str:
     """A name from a checkpoint must not be able to drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)

@@ -82,6 +82,7 @@ def _result(
         status=status,
         folder=destination.path,
         size=manifest.size,
+        files=manifest.files,
         verification=manifest.verification,
         sample=sample.get("text"),
         no_sample_because=sample.get("skipped"),

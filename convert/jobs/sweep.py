@@ -1,67 +1,65 @@
-"""Many jobs through Hydra's own sweeper and launchers, with one outcome each, whatever happens to the others."""
+"""Many jobs through Hydra's own launchers, with one outcome each, whatever happens to the others."""
 
 import shutil
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from hydra import version
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
-from hydra.errors import ConfigCompositionException
-from hydra.types import RunMode
+from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import DictConfig
 
 from convert.artifact.destination import clear_abandoned
 from convert.artifact.naming import out_folder
-from convert.config.compose import explained
-from convert.config.hydra_internals import config_loader, jobs_of, sweeper
-from convert.config.overrides import decoded
-from convert.errors import first_line, without_secrets
+from convert.config.hydra_internals import launch
+from convert.config.jobs import Job, sweep_config, sweep_jobs
+from convert.console.text import say
+from convert.errors import first_line
 from convert.files.jsonfile import Json
+from convert.jobs.result import failure
+from convert.jobs.sharing import fail_overwritten, refuse_shared_folders
 from convert.jobs.sweep_task import SweepTask
 
 
-def run_sweep(overrides: list[str]) -> list[Json]:
+def run_sweep(overrides: list[str], config_name: str) -> list[Json]:
     version.setbase("1.3")
-    hydra = sweeper()
-    with explained():
-        config, labels = hydra.compose_config("config", overrides, RunMode.MULTIRUN), _labels(overrides)
+    config = sweep_config(overrides, config_name)
+    jobs = sweep_jobs(config, overrides)
+    refuse_shared_folders(jobs)
+    valid = [job for job in jobs if job.settings]
+    for job in jobs:
+        if job.refusal:
+            say(f"Error in {job.label}: {job.refusal}")
+    launched = iter(_launch(config, valid) if valid else [])
+    outcomes = [next(launched) if job.settings else failure(job.label, job.refusal) for job in jobs]
+    fail_overwritten(outcomes)
+    return outcomes
+
+
+def _launch(config: DictConfig, jobs: list[Job]) -> list[Json]:
     # A cluster's nodes share the working directory with us, but not /tmp.
     on_cluster = "submitit" in config.hydra.runtime.choices["hydra/launcher"]
     scratch = Path(tempfile.mkdtemp(prefix=".sweep-", dir="." if on_cluster else None)).resolve()
-    task, lost = SweepTask(scratch, labels), None
+    _work_in(scratch, config)
+    task, lost = SweepTask(scratch, jobs), None
     try:
-        with explained():
-            try:
-                hydra.multirun("config", task, [f"hydra.sweep.dir={_quoted(scratch)}", *overrides])
-            except ConfigCompositionException:
-                raise
-            except Exception as error:  # The launcher itself failed, or a worker was killed.
-                lost = f"The launcher returned no result: {first_line(error)}\nIts files are in {scratch}."
+        try:
+            launch(config, task, [job.overrides for job in jobs])
+        except Exception as error:  # The launcher itself failed, or a worker was killed.
+            lost = f"The launcher returned no result: {first_line(error)}\nIts files are in {scratch}."
         return task.outcomes(lost)
     finally:
         if not lost:
             shutil.rmtree(scratch, ignore_errors=True)
-        if not config.dry_run:
-            clear_abandoned(out_folder(decoded(config.out)))  # joblib kills its workers when it is interrupted.
+        for out in {job.settings.out for job in jobs if job.settings and not job.settings.dry_run}:
+            clear_abandoned(out_folder(out))  # joblib kills its workers when it is interrupted.
 
 
-def _labels(overrides: list[str]) -> list[str]:
-    """For each job, in the sweeper's order, the settings that tell it from the others."""
-    parser = OverridesParser.create(config_loader=config_loader())
-    parsed = parser.parse_overrides(overrides)
-    naming = {
-        "model",
-        "source",
-        *(override.key_or_group for override in parsed if override.is_sweep_override()),
-    }
-    return [_label([o for o in parser.parse_overrides(job) if o.key_or_group in naming]) for job in jobs_of(parsed)]
+def _work_in(scratch: Path, config: DictConfig) -> None:
+    """The launcher reads the config, and its jobs are composed anew from the overrides. A typed folder wins."""
+    if not any("hydra.sweep.dir=" in override for override in config.hydra.overrides.hydra):
+        config.hydra.sweep.dir = literal = str(scratch).replace("${", r"\${")
+        config.hydra.overrides.hydra.append(f"hydra.sweep.dir={_quoted(literal)}")
 
 
-def _label(overrides: Sequence[Override]) -> str:
-    words = (f"{override.key_or_group}={decoded(override.value())}" for override in overrides)
-    return without_secrets(" ".join(words)) or "defaults"
-
-
-def _quoted(path: Path) -> str:
-    return QuotedString(str(path).replace("${", r"\${"), Quote.single).with_quotes()
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()

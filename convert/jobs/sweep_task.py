@@ -1,9 +1,7 @@
 """One job of a sweep, wherever the launcher runs it."""
 
-import os
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,38 +9,39 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from convert.config.compose import to_settings
+from convert.config.jobs import Job
+from convert.config.search import searching, user_folders
 from convert.console.text import say
-from convert.errors import describe
 from convert.files.jsonfile import Json, json_bytes, read_json
-from convert.jobs.result import FAILED, Result
-from convert.jobs.runner import run_job
+from convert.jobs.attempt import attempt
+from convert.jobs.result import failure
 
 
 class SweepTask:
     """Leaves each outcome in a file, which survives a launcher that loses another job."""
 
-    def __init__(self, scratch: Path, labels: list[str]) -> None:
-        self._scratch, self._labels = scratch, labels
+    def __init__(self, scratch: Path, jobs: list[Job]) -> None:
+        # A worker is another process, so the search path travels with the task.
+        self._scratch, self._jobs, self._folders = scratch, jobs, user_folders()
 
-    def __call__(self, config: DictConfig) -> None:
-        number, started = HydraConfig.get().job.num, time.perf_counter()
-        say(f"[{number + 1}/{len(self._labels)}] {self._labels[number]}")
-        try:
-            with _interrupted_when_gone(self._scratch):
-                result, reason = run_job(to_settings(config), in_sweep=True), None
-        except Exception as error:
-            result, reason = Result(FAILED, None), describe(error)
-            say(f"Error: {reason}")
-        outcome = _outcome(self._labels[number], result, reason, time.perf_counter() - started)
+    def __call__(self, _: DictConfig) -> None:
+        """Runs the settings that were checked before the sweep began, not the launcher's later composition."""
+        number = HydraConfig.get().job.num
+        job = self._jobs[number]
+        assert job.settings
+        say(f"[{number + 1}/{len(self._jobs)}] {job.label}")
+        with searching(self._folders), _interrupted_when_gone(self._scratch):
+            outcome = attempt(job.label, job.settings, in_sweep=True)
         (self._scratch / f"{number}.part").write_bytes(json_bytes(outcome))
-        (self._scratch / f"{number}.part").rename(self._scratch / f"{number}.json")
+        (self._scratch / f"{number}.part").replace(self._scratch / f"{number}.json")
 
     def outcomes(self, reason_if_lost: str | None) -> list[Json]:
-        files = (self._scratch / f"{number}.json" for number in range(len(self._labels)))
+        files = (self._scratch / f"{number}.json" for number in range(len(self._jobs)))
         return [
-            read_json(file) if file.exists() else _outcome(label, Result(FAILED, None), reason_if_lost, None)
-            for file, label in zip(files, self._labels, strict=True)
+            read_json(file)
+            if file.exists()
+            else failure(job.label, reason_if_lost, job.settings.shown() if job.settings else None)
+            for file, job in zip(files, self._jobs, strict=True)
         ]
 
 
@@ -54,7 +53,7 @@ def _interrupted_when_gone(scratch: Path) -> Iterator[None]:
     def watch() -> None:
         while not finished.wait(0.25):
             if not scratch.exists():
-                os.kill(os.getpid(), signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
                 return
 
     threading.Thread(target=watch, daemon=True).start()
@@ -62,16 +61,3 @@ def _interrupted_when_gone(scratch: Path) -> Iterator[None]:
         yield
     finally:
         finished.set()
-
-
-def _outcome(label: str, result: Result, reason: str | None, seconds: float | None) -> Json:
-    return {
-        "job": label,
-        "status": result.status,
-        "reason": reason,
-        "folder": result.folder and str(result.folder),
-        "size": result.size,
-        "logit_error": (result.verification or {}).get("logit_error"),
-        "seconds": seconds and round(seconds, 2),
-        "sample": result.sample,
-    }

@@ -3,21 +3,25 @@
 import copy
 import hashlib
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import yaml
 
-from convert.config import CONF
+from convert.config.search import CONF, user_folders
 from convert.errors import ConvertError
 from convert.files.jsonfile import Json
 
 TABLES = CONF / "mapping"
 
 
-def read_table(name: str, extended: tuple[str, ...] = ()) -> Json:
-    path = TABLES / f"{name}.yaml"
-    if not path.is_file() or name in extended:
-        raise ConvertError(f"The table {name} {'extends itself' if extended.count(name) else 'does not exist'}.")
+def read_table(name: str, extending: tuple[Path, ...] = ()) -> Json:
+    """The first on the search path. One that extends its own name builds on the next."""
+    folders = [*(folder / "mapping" for folder in user_folders()), TABLES]
+    found = [file for folder in folders if (file := folder / f"{name}.yaml").is_file()]
+    path = next((file for file in found if file not in extending), None)
+    if path is None:
+        raise ConvertError(f"The table {name} {'extends itself' if found else 'does not exist'}.")
     try:
         content = copy.deepcopy(_parsed(path.read_bytes()))
     except yaml.YAMLError as error:
@@ -27,12 +31,18 @@ def read_table(name: str, extended: tuple[str, ...] = ()) -> Json:
         raise ConvertError(f"{path} must hold a mapping whose `rules` are a list of mappings. See docs/table.md.")
     if "extends" not in content:
         return content
-    base = read_table(str(content.pop("extends")), (*extended, name))
+    base = read_table(str(content.pop("extends")), (*extending, path))
+    if "ignore" in base and "ignore" in content:
+        content["ignore"] = [*_listed(base["ignore"]), *_listed(content["ignore"])]
     return base | content | {"rules": _merged(base["rules"], rules)}
 
 
 def table_digest(name: str) -> str:
     return hashlib.sha256(repr(read_table(name)).encode()).hexdigest()
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _merged(inherited: list[Json], own: list[Json]) -> list[Json]:

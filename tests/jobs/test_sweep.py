@@ -7,7 +7,7 @@ import pytest
 from convert import check
 from convert.__main__ import main
 from convert.jobs.sweep_task import SweepTask
-from tests.support.commands import python
+from tests.support.commands import python, write_configs
 
 
 @pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local"])
@@ -49,8 +49,52 @@ def test_a_launcher_that_loses_a_job_still_reports_the_others(source, capsys, mo
 
 
 def test_a_mistyped_sweep_is_refused_whole(refused):
-    assert "Did you mean gpt2-large?" in refused("-m", "model=gpt2,gpt2-larg")
     assert "hydra/launcher" in refused("-m", "hydra/launcher=nothing")
     assert "'abc'" in refused("-m", "n_heads=2,abc")
     assert "Use out=" in refused("-m", "hydra.job.chdir=true")
     assert "Add -m" in refused("hydra/launcher=joblib")
+
+
+def test_an_unknown_preset_or_a_broken_experiment_fails_alone(source, capsys):
+    write_configs("mine", {"experiment/broken": "dtype: [", "experiment/fine": "dtype: bf16"})
+    assert main(["-m", "-cd", "mine", "+experiment=glob(*)", "model=gpt2-larg,gpt2", f"source={source}"]) == 1
+    outcomes = json.loads(capsys.readouterr().out)
+    assert [outcome["status"] for outcome in outcomes] == ["failed", "failed", "failed", "built"]
+    assert "not valid YAML" in outcomes[1]["reason"]
+    assert "Did you mean gpt2-large?" in outcomes[2]["reason"]
+    assert outcomes[2]["job"] == f"experiment=fine model=gpt2-larg source={source}"
+    assert main(["-m", "model=nothing"]) == 1
+    assert [outcome["status"] for outcome in json.loads(capsys.readouterr().out)] == ["failed"]
+
+
+def test_jobs_that_would_share_a_folder_are_refused(source, refused):
+    write_configs("mine", {"experiment/a": "license: mit", "experiment/b": "license: apache-2.0"})
+    message = refused("-m", "-cd", "mine", "+experiment=glob(*)", f"source={source}")
+    assert "would share a folder" in message
+    assert f"experiment=a source={source} and experiment=b" in message
+    assert "would share a folder" in refused("-m", "model=gpt2,gpt2-small")
+    assert "would share a folder" in refused("-m", "model=gpt2,distilgpt2", f"source={source}")
+    assert "matches nothing" in refused("-m", "+experiment=glob(*)")
+
+
+def test_jobs_that_turn_out_to_share_a_folder_fail(source, capsys):
+    write_configs("mine", {"experiment/a": "license: mit", "experiment/b": "dtype: float32"})
+    assert main(["-m", "-cd", "mine", "+experiment=a,b", f"source={source}"]) == 1
+    assert all("wrote one folder" in outcome["reason"] for outcome in json.loads(capsys.readouterr().out))
+
+
+def test_several_samples_share_one_artifact(source, capsys):
+    assert main(["-m", f"source={source}", "sample.prompt='Hello, you','null'"]) == 0
+    first, second = json.loads(capsys.readouterr().out)
+    assert (first["status"], second["status"]) == ("built", "up to date")
+    assert second["sample"].startswith("null")
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_workers_have_the_search_path(source, launcher):
+    files = {"experiment/run": f"source: {source}", "mapping/gpt2": "extends: gpt2\nignore: [1]"}
+    arguments = ["hydra.searchpath=[mine]", "+experiment=glob(*)", f"hydra/launcher={launcher}"]
+    write_configs("mine", files)
+    done = python("-m", "convert", "-m", *arguments)
+    (outcome,) = json.loads(done.stdout)
+    assert "mapping/gpt2.yaml is not a valid table" in outcome["reason"], done.stderr

@@ -28,3 +28,10 @@ def imported(*arguments):
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def write_configs(folder, files):
+    for name, text in files.items():
+        path = Path(folder, f"{name}.yaml")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(("# @package _global_\n" if name.startswith("experiment/") else "") + text, "utf-8")

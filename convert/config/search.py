@@ -1,0 +1,35 @@
+"""The one search path for presets, tables and experiments: the user's folders, then ours."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+# A wheel carries conf/ inside the package; a checkout keeps it at the top.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+PRIMARY = "config"
+
+_USER_FOLDERS: ContextVar[tuple[Path, ...]] = ContextVar("user_folders", default=())
+
+
+@contextmanager
+def searching(folders: Sequence[Path]) -> Iterator[None]:
+    token = _USER_FOLDERS.set(tuple(folders))
+    try:
+        yield
+    finally:
+        _USER_FOLDERS.reset(token)
+
+
+def user_folders() -> tuple[Path, ...]:
+    return _USER_FOLDERS.get()
+
+
+def option_names(group: str) -> list[str]:
+    return sorted({path.stem for folder in (*user_folders(), CONF) for path in (folder / group).glob("*.yaml")})
+
+
+def preset_names() -> list[str]:
+    return option_names("model")
