@@ -1,5 +1,7 @@
 """Installed outside the checkout, the package runs the main job."""
 
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +12,9 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
+import torch
 from packaging.requirements import Requirement
+from safetensors.torch import load_file, save_file
 
 import convert
 from tests.support.commands import NOTEBOOK_SAMPLE, ROOT, imported, python
@@ -116,6 +120,30 @@ def test_a_copy_installed_from_git_runs_the_main_job(checkout, tmp_path):
     assert python("-c", "from convert.config import CONF; print(CONF)", env=env).stdout == f"{site}/convert/conf\n"
     done = python("-m", "convert", env=env)
     assert done.stdout == NOTEBOOK_SAMPLE + "\n", done.stderr
+
+
+def test_the_documented_nightly_batch_runs_from_a_wheel(checkout, tmp_path, source, request):
+    site = tmp_path / "site"
+    installed = python("-m", "pip", "install", "--no-deps", "--target", site, wheel(checkout))
+    assert installed.returncode == 0, installed.stderr
+    shutil.rmtree(checkout)
+    page = (ROOT / "docs" / "batches.md").read_text()
+    for name, text in re.findall(r"`(mine/\S+)`\n```yaml\n(.*?)```", page, re.DOTALL):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text.replace("distilbert/distilgpt2", REPO))
+    weights = shutil.copytree(source, Path("runs/latest")) / "model.safetensors"
+    save_file(load_file(source / weights.name) | {"ema_decay": torch.ones(1)}, weights)
+    hub = request.getfixturevalue("hub")
+    env = {"PYTHONPATH": str(site), "HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_OFFLINE": "0"}
+    env["HF_HUB_CACHE"] = str(tmp_path / "cache")
+
+    for status in ("built", "up to date"):
+        done = python("-m", "convert", "--config-dir", "mine", "-m", "+experiment=glob(*)", "out=nightly", env=env)
+        jobs = json.loads(done.stdout)
+        assert [job["status"] for job in jobs] == [status] * 3, done.stderr
+        assert all(job["logit_error"] is not None for job in jobs)
+    assert [job["settings"]["target"] for job in jobs] == ["native", "native", "hf"]
+    assert sorted(path.name for path in Path().iterdir()) == ["mine", "nightly", "runs"]
 
 
 @pytest.mark.parametrize("target", ["native", "hf"])
