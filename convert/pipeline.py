@@ -89,5 +89,9 @@ def take_sample(folder: Path, files: Collection[str], settings: Settings, device
 
 
 def read(source: Source) -> tuple[Checkpoint, Model]:
-    checkpoint = recognise(adapt(read_stored(source), Adapter.beside(source.repo), None))
-    return checkpoint, checkpoint.model(translate(checkpoint.merged(), checkpoint.way_in).tensors)
+    checkpoint = recognise(adapt(read_stored(source), Adapter.beside(source.repo), lora_scale=None))
+    return checkpoint, to_model(checkpoint)
+
+
+def to_model(checkpoint: Checkpoint) -> Model:
+    return checkpoint.model(translate(checkpoint.merged(), checkpoint.way_in).tensors)

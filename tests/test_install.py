@@ -142,7 +142,7 @@ def test_the_documented_nightly_batch_runs_from_a_wheel(checkout, tmp_path, sour
         jobs = json.loads(done.stdout)
         assert [job["status"] for job in jobs] == [status] * 3, done.stderr
         assert all(job["logit_error"] is not None for job in jobs)
-    assert [job["settings"]["target"] for job in jobs] == ["native", "native", "hf"]
+    assert [job["settings"]["target"] for job in jobs] == ["native", "native", "gguf"]
     assert sorted(path.name for path in Path().iterdir()) == ["mine", "nightly", "runs"]
 
 

@@ -51,10 +51,11 @@ def load(path: Path, start: bytes, **options: Any) -> Any:
                 warnings.simplefilter("ignore")
                 return torch.load(path, weights_only=True, **options)
         except Exception as error:  # A damaged pickle can raise anything.
-            needed = re.search(r"GLOBAL (\S+)", str(error))
-            if not needed or needed[1] in stand_ins or not PLAIN_DATA.fullmatch(needed[1]):
-                raise _explained(path, start, needed[1] if needed else None, error) from error
-            stand_ins[needed[1]] = _InertDict if needed[1].lower().endswith("dict") else _Inert
+            found = re.search(r"GLOBAL (\S+)", str(error))
+            needed = found and (found[1] if "." in found[1] else f"builtins.{found[1]}")
+            if not needed or needed in stand_ins or not PLAIN_DATA.fullmatch(needed):
+                raise _explained(path, start, needed or None, error) from error
+            stand_ins[needed] = _InertDict if needed.lower().endswith("dict") else _Inert
 
 
 def _explained(path: Path, start: bytes, needed: str | None, error: Exception) -> ConvertError:

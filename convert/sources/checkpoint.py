@@ -22,6 +22,13 @@ TIED_HEADS = ("lm_head.weight", "out_head.weight")
 
 
 def read_stored(source: Source) -> Stored:
+    stored = _unwrapped(read_raw(source))
+    if source.twin and not _is_within(stored.tensors, read_stored(source.twin).tensors):
+        raise source.ambiguity()
+    return stored
+
+
+def read_raw(source: Source) -> Stored:
     """With no tensors for PyTorch files still on the Hub: they have no header to ask for."""
     config, absent = source.repo.json(CONFIG), source.repo.absent(source.weights)
     if any(not name.endswith(".safetensors") for name in absent):
@@ -34,10 +41,7 @@ def read_stored(source: Source) -> Stored:
     if len(tensors) > MAX_TENSORS:
         raise ConvertError(f"{source.repo} holds more tensors than the limit of {MAX_TENSORS:,}.")
     _refuse_shards(source, tensors)
-    stored = _unwrapped(Stored(tensors, files[0].config or config, files[0].left_out))
-    if source.twin and not _is_within(stored.tensors, read_stored(source.twin).tensors):
-        raise source.ambiguity()
-    return stored
+    return Stored(tensors, files[0].config or config, files[0].left_out)
 
 
 def _unwrapped(stored: Stored) -> Stored:

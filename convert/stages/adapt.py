@@ -27,6 +27,10 @@ def adapt(stored: Stored, adapter: Adapter | None, lora_scale: float | None) -> 
     return _with_adapter(stored, adapter, match(stored.tensors, stored.config)[1])
 
 
+def has_book_lora(stored: Stored) -> bool:
+    return any(map(BOOK_FACTOR.fullmatch, stored.tensors))
+
+
 def _with_the_books_layers(stored: Stored, scale: float | None) -> Stored:
     """LinearWithLoRA keeps its layer under `linear`, and adds scale * x @ A @ B."""
     factors = {name: found for name in stored.tensors if (found := BOOK_FACTOR.fullmatch(name))}
@@ -45,7 +49,9 @@ def _with_the_books_layers(stored: Stored, scale: float | None) -> Stored:
         )
     others = {name: tensor for name, tensor in stored.tensors.items() if name not in factors}
     tensors = lazy.renamed(others, lambda name: re.sub(r"\.linear\.(weight|bias)$", r".\1", name))
-    updates = {f"{layer}.weight": LowRank(lazy.transposed(b), lazy.transposed(a), scale) for layer, (b, a) in pairs.items()}
+    updates = {
+        f"{layer}.weight": LowRank(lazy.transposed(b), lazy.transposed(a), scale) for layer, (b, a) in pairs.items()
+    }
     return replace(stored, tensors=tensors, updates=updates)
 
 

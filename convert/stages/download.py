@@ -7,6 +7,7 @@ from convert.artifact.recipe import Recipe
 from convert.console.progress import Progress
 from convert.files.disk import require_space
 from convert.sources.source import CARD
+from convert.stages.gather import gather
 from convert.stages.plan import Plan
 
 
@@ -15,6 +16,8 @@ def download(recipe: Recipe, plan: Plan | None, progress: Progress) -> None:
     if size := download_size(recipe):
         needs = [(check_destination(recipe, plan), plan.size)] if plan else []
         require_space([(repo.folder, size), *needs])
+        if plan:
+            plan.fitted.target.metadata(gather(recipe, plan))  # For the refusals that only the small files can give.
         with progress.stage("download", size) as advance:
             for name in recipe.source_files():
                 repo.fetch(name, advance)

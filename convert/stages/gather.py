@@ -14,31 +14,16 @@ from convert.sources.source import CARD, CONFIG
 from convert.stages.plan import Plan
 from convert.stages.recognise import Checkpoint
 from convert.targets.target import Contents
-from convert.text.bundle import bundle
+from convert.text.bundle import Bundle, bundle
 
 
 def gather(recipe: Recipe, plan: Plan) -> Contents:
-    source, model, own = plan.source, plan.fitted.model, recipe.source.repo
-    if source.objection:
-        own = own.only([])
-    elif CONFIG not in own.sizes and not own.is_published:  # Beside bare weights, a README is some project's.
-        own = own.only(own.sizes.keys() - {CARD})
-    earlier = _manifest(own)
-    if earlier and not model.spec.drop_rate and not model.spec.hf_dropout:
-        model = replace(model, spec=replace(model.spec, hf_dropout=earlier.source.get("dropout") or {}))
-
-    is_hf = isinstance(source.layout, HuggingFace)
-    text = bundle(
-        own,
-        recipe.tokenizer,
-        _fallback_tokenizer(recipe, source, is_unknown=is_hf or earlier is not None),
-        model_config=source.saved if is_hf else {},
-        vocab_size=model.spec.vocab_size,
-        context_length=model.spec.context_length,
-        chat_template=recipe.chat_template,
-    )
+    source, model, own = plan.source, plan.fitted.model, _own_files(recipe, plan.source)
+    text = gather_text(recipe, source, own)
     if plan.settings.sample.chat and plan.settings.sample.max_new_tokens and not text.chat_template:
         raise ConvertError("sample.chat=true needs a chat template, and this model has none. Pass chat_template=.")
+    if (earlier := _manifest(own)) and not model.spec.drop_rate and not model.spec.hf_dropout:
+        model = replace(model, spec=replace(model.spec, hf_dropout=earlier.source.get("dropout") or {}))
     left_out = [
         *([f"config.json and its neighbours (another model's: {source.objection})"] if source.objection else []),
         *(f"{key} (unknown in the config)" for key in source.layout.left_out(source.saved)),
@@ -48,6 +33,27 @@ def gather(recipe: Recipe, plan: Plan) -> Contents:
     ]
     config = plan.fitted.layout.config(model)
     return Contents(plan.settings, source.family, model.spec, config, plan.fitted.encoding, own, text, left_out)
+
+
+def gather_text(recipe: Recipe, source: Checkpoint, own: Repo | None = None) -> Bundle:
+    own, is_hf = own or _own_files(recipe, source), isinstance(source.layout, HuggingFace)
+    return bundle(
+        own,
+        recipe.tokenizer,
+        _fallback_tokenizer(recipe, source, is_unknown=is_hf or _manifest(own) is not None),
+        model_config=source.saved if is_hf else {},
+        vocab_size=source.spec.vocab_size,
+        context_length=source.spec.context_length,
+        chat_template=recipe.chat_template,
+    )
+
+
+def _own_files(recipe: Recipe, source: Checkpoint) -> Repo:
+    repo = recipe.source.repo
+    if source.objection:
+        return repo.only([])
+    # Beside bare weights, a README is some project's.
+    return repo if CONFIG in repo.sizes or repo.is_published else repo.only(repo.sizes.keys() - {CARD})
 
 
 def _fallback_tokenizer(recipe: Recipe, source: Checkpoint, is_unknown: bool) -> Callable[[], Repo] | None:

@@ -2,6 +2,7 @@
 
 import math
 import random
+import unicodedata
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +25,7 @@ ENGLISH = (
     "The old woman thought about it for a long time, and then she told her son that she was happy in the small house "
     "at the end of the road."
 )
-PROBE_TEXT = f"{ENGLISH}\n\n  It's 12345.67, isn't IT?\r\n\tdef f(x_1):  return 'naïve Cafe\u0301' # 世界 🙂 "
+PROBE_TEXT = f"{ENGLISH}\n\n  It's 12345.67, isn't IT?\r\n\tdef f(x_1):  return 'naïve Café' # 世界 🙂 "
 MOST_ENGLISH_TOKENS, SCREENING_TOKENS = 128, 24
 HEAD_DIMS = range(8, 257)
 
@@ -84,10 +85,11 @@ def difference(expected: Tensor, found: Tensor) -> Json:
     }
 
 
-def first_disagreement(first: Tokenizer, second: Tokenizer) -> str | None:
-    """A text for which they give different ids."""
-    known_words = first.decode(range(0, first.size, 1 + first.size // 200))
-    texts = (PROBE_TEXT, known_words, " a".join(first.special))
+def first_disagreement(first: Tokenizer, second: Tokenizer, vocab_size: int) -> str | None:
+    """A text for which they give different ids. It is in Unicode's usual form, as llama.cpp assumes for Qwen."""
+    known_words = first.decode(range(0, min(first.size, vocab_size), 1 + first.size // 200))
+    special = " a".join(text for text, id_ in first.special.items() if id_ < vocab_size)
+    texts = (unicodedata.normalize("NFC", text) for text in (PROBE_TEXT, known_words, special))
     return next((text for text in texts if text and _encoded(first, text) != _encoded(second, text)), None)
 
 

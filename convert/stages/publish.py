@@ -32,7 +32,7 @@ def describe(recipe: Recipe, plan: Plan, contents: Contents, staged: Staged) -> 
         files=staged.files,
         libraries={"checkpoint-convert": __version__} | {name: version(name) for name in LIBRARIES},
         left_out=contents.left_out,
-        notes=plan.notes(),
+        notes=plan.notes() + plan.fitted.target.notes(contents),
     )
 
 

@@ -34,6 +34,9 @@ class Hints:
     preset_config: Callable[[], Json] | None = None
 
 
+NO_HINTS = Hints()
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     family: Family
@@ -78,7 +81,7 @@ class Checkpoint:
         return target_of(self.family, self.layout).tokenizer(repo, self.config)
 
 
-def recognise(stored: Stored, hints: Hints = Hints()) -> Checkpoint:
+def recognise(stored: Stored, hints: Hints = NO_HINTS) -> Checkpoint:
     """With no tensors, the config alone is judged."""
     family, layout = match(stored.tensors, stored.config)
     tensors = layout.named(stored.tensors)

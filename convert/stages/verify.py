@@ -16,7 +16,7 @@ from convert.families.buffers import wrong_buffer
 from convert.files.jsonfile import Json
 from convert.inference.kernels import full_precision
 from convert.inference.weights import Matrix, Weights
-from convert.sources.checkpoint import read_stored
+from convert.sources.checkpoint import read_raw
 from convert.sources.local import LocalRepo
 from convert.sources.source import Source
 from convert.stages.emit import Staged
@@ -31,7 +31,7 @@ TOLERANCE = 1e-4  # Of the largest value that a token has had so far.
 def verify(plan: Plan, contents: Contents, staged: Staged, device: torch.device) -> Json:
     checkpoint, fitted, tokenizer = plan.source, plan.fitted, contents.text.tokenizer
     artifact = LocalRepo(staged.folder)
-    stored, compared = read_stored(Source(artifact)), [f"{checkpoint.spec.n_layers} layers and the logits"]
+    stored, compared = read_raw(Source(artifact)), [f"{checkpoint.spec.n_layers} layers and the logits"]
     if name := wrong_buffer(stored.tensors, fitted.model.spec):
         raise _failure(f"{name} is not the causal mask")
 
@@ -46,7 +46,8 @@ def verify(plan: Plan, contents: Contents, staged: Staged, device: torch.device)
         _compare_rows(source.weights, written.weights)
         compared.append("every embedding row" + (" and every expert" if checkpoint.spec.n_experts else ""))
         if tokenizer:
-            if text := first_disagreement(tokenizer, fitted.target.tokenizer(artifact, stored.config)):
+            shipped = fitted.target.tokenizer(artifact, stored.config)
+            if text := first_disagreement(tokenizer, shipped, checkpoint.spec.vocab_size):
                 raise _failure(f"the artifact's tokenizer gives other ids than the source's for {text[:40]!r}")
             compared.append("the tokenizer")
             can_show_heads = checkpoint.heads_were_typed and not checkpoint.spec.labels

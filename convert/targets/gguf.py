@@ -5,6 +5,7 @@ from convert.sources.licence import read_licence
 from convert.sources.repo import Repo
 from convert.targets.card import card_files
 from convert.targets.target import Contents, Target
+from convert.text.modelfile import modelfile, modelfile_notes
 from convert.text.tokenizer import Tokenizer
 
 WEIGHTS, MODELFILE = "model.gguf", "Modelfile"
@@ -18,7 +19,7 @@ LINES = [
 
 
 class GGUF(Target):
-    """Its methods import what they need, so that other targets do not pay for the gguf package."""
+    """The gguf package is imported only when it is used, so that other targets do not pay for it."""
 
     layout_name = "gguf"
     usual_files = (MODELFILE,)
@@ -29,7 +30,8 @@ class GGUF(Target):
 
         from convert.text.gguf_vocabulary import vocabulary_metadata
 
-        dtype, licence = contents.encoding.name, read_licence(contents.source).get("license")
+        dtype = contents.encoding.name
+        licence = contents.settings.license or read_licence(contents.source).get("license")
         return {
             **contents.config,
             Keys.General.NAME: contents.source.name.encode(errors="replace").decode(),
@@ -41,7 +43,10 @@ class GGUF(Target):
 
     def files(self, contents: Contents) -> dict[str, bytes]:
         card = card_files(contents, "gguf", "llama.cpp and Ollama", "sh", LINES)
-        return card
+        return card | {MODELFILE: modelfile(contents.text, WEIGHTS).encode()}
+
+    def notes(self, contents: Contents) -> list[str]:
+        return modelfile_notes(contents.text)
 
     def tokenizer(self, artifact: Repo, config: Json) -> Tokenizer:
         from convert.text.gguf_vocabulary import tokenizer_from_metadata

@@ -49,6 +49,9 @@ class Target(ABC):
     def files(self, contents: Contents) -> dict[str, bytes]:
         """Those beside the weights."""
 
+    def notes(self, contents: Contents) -> list[str]:
+        return []
+
     def metadata(self, contents: Contents) -> Json:
         """What goes inside the weights file."""
         return {}

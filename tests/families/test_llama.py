@@ -1,6 +1,7 @@
 """Llama and Qwen3, in both directions."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ from safetensors.torch import load_file
 
 import convert
 from convert.families.llama.hf import HuggingFaceLlama
+from convert.stages.plan import Plan
+from convert.tensors import lazy
 from tests.support import models
 from tests.support.models import LLAMA3_ROPE, assert_same_logits, book_model, edit_json, hf_model, load_hf, save
 
@@ -17,6 +20,7 @@ KINDS = [
     ("llama", {"tie_word_embeddings": True, "num_key_value_heads": 4}),
     ("llama", SCALED),
     ("qwen3", {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}),
+    ("qwen3_moe", {}),
     ("qwen3", {"tie_word_embeddings": True, "num_key_value_heads": 1}),
 ]
 
@@ -42,7 +46,7 @@ def test_there_and_back(family, changes, older_spelling, tmp_path):
     assert back.sample == native.sample
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3"])
+@pytest.mark.parametrize("family", ["llama", "qwen3", "qwen3_moe"])
 def test_the_books_kv_cache_classes(family, tmp_path):
     model = hf_model(family)
     folder = convert.run(source=save(model, tmp_path / "source"), target="native-kv").folder
@@ -90,7 +94,7 @@ def test_a_wrong_rope_translation_is_caught(family, changes, fault, tmp_path, mo
         ("llama", {"model_type": "mistral"}, "another architecture"),
         ("qwen3", {"rope_parameters": LLAMA3_ROPE}, "RoPE type llama3"),
         ("qwen3", {"use_sliding_window": True}, "sliding window"),
-        ("qwen3", {"model_type": "qwen3_moe"}, "another architecture"),
+        ("qwen3", {"model_type": "qwen2_moe"}, "another architecture"),
     ],
     ids=str,
 )
@@ -124,6 +128,7 @@ def test_qwen3_without_its_norms_is_refused_by_name(tmp_path, refused):
         ("llama", {"rms_norm_eps": 1e-2}, "rms_norm_eps is 0.01, not 1e-05"),
         ("llama", {"hidden_act": "gelu_new", "attention_dropout": 0.25}, 'hidden_act="gelu_new"'),
         ("qwen3", SCALED, "RoPE type llama3"),
+        ("qwen3_moe", {"norm_topk_prob": False}, "norm_topk_prob=false"),
         ("gpt2", {"n_inner": 97}, "wider than 4x"),
         ("gpt2", {"activation_function": "relu"}, 'activation_function="relu"'),
         ("gpt2", {"activation_function": "gelu", "layer_norm_epsilon": 1e-2}, "approximate=true"),
@@ -138,3 +143,47 @@ def test_the_books_limits_apply_only_where_it_is_the_target(family, changes, wor
     assert "approximation" not in result.verification
     assert_same_logits(load_hf(result.folder), model)
     assert_same_logits(convert.load(result.folder)[0], model)
+
+
+def with_rope_buffers(source):
+    """As the book's notebooks save a Llama: a mask, cos and sin in every block."""
+    folder = convert.run(source=source, out="native").folder
+    model = book_model(folder, "llama")
+    buffers = {"mask": torch.ones(320, 320).triu(1), "cos": model.cos, "sin": model.sin.bfloat16()}
+    saved = {f"trf_blocks.{layer}.att.{name}": value for layer in range(3) for name, value in buffers.items()}
+    torch.save(model.state_dict() | saved, folder / "model.pth")
+    return folder
+
+
+def test_saved_rope_buffers_must_agree_with_the_config(tmp_path, refused):
+    model = hf_model("llama", **SCALED)
+    folder = with_rope_buffers(save(model, tmp_path / "source"))
+    assert_same_logits(load_hf(convert.run(source=folder, target="hf").folder), model)
+    edit_json(folder / "config.json", rope_freq=None)
+    assert "att.cos is not" in refused(f"source={folder}", "target=hf")
+
+
+def test_the_books_llama_2_class_has_no_rope_or_group_settings(tmp_path):
+    model = hf_model("llama", num_key_value_heads=4)
+    folder = with_rope_buffers(save(model, tmp_path / "source"))
+    edit_json(folder / "config.json", drop=["n_kv_groups", "rope_base", "rope_freq"])
+    assert_same_logits(load_hf(convert.run(source=folder, target="hf").folder), model, 300)
+
+
+def test_verification_reaches_an_expert_that_the_probe_never_visits(tmp_path, monkeypatch, refused):
+    source = save(
+        hf_model("qwen3_moe", num_experts=200, num_experts_per_tok=1, num_hidden_layers=1), tmp_path / "source"
+    )
+    whole = Plan.tensors.func
+
+    def with_an_expert_zeroed(name, plan):
+        tensors = whole(plan)
+        return tensors | {name: replace(tensors[name], values=lazy.zeros(tensors[name].values.shape, torch.float32))}
+
+    messages = []
+    for expert in range(4):
+        monkeypatch.setattr(
+            Plan.tensors, "func", partial(with_an_expert_zeroed, f"trf_blocks.0.ff.fc2.{expert}.weight")
+        )
+        messages.append(refused(f"source={source}"))
+    assert any("the rows of trf_blocks.0.ff.fc2" in message for message in messages)

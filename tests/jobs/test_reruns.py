@@ -9,7 +9,7 @@ import pytest
 import convert
 from convert import check, pipeline
 from tests.support.commands import contents, imported
-from tests.support.models import edit_json, hf_model, read_json, save
+from tests.support.models import assert_same_logits, card_names, edit_json, hf_model, read_json, save
 
 
 def stamps(folder):
@@ -138,14 +138,12 @@ def test_an_artifact_holds_none_of_the_users_paths(source, tmp_path):
     assert read_json(folder / "tokenizer_config.json")["model_max_length"] == 48
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3"])
+@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", "qwen3_moe"])
 @pytest.mark.parametrize("settings", [{}, {"format": "safetensors", "target": "native-kv"}, {"target": "hf"}], ids=str)
-def test_the_lines_in_the_card_load_the_model(family, settings, tmp_path, monkeypatch):
+def test_the_lines_in_the_card_load_the_model(family, settings, tmp_path):
     model = hf_model(family)
-    monkeypatch.chdir(convert.run(source=save(model, tmp_path / "source"), **settings).folder)
-    names = {}
-    exec(Path("README.md").read_text().split("```")[1].removeprefix("python"), names)
-    assert next(names["model"].parameters()).equal(next(model.parameters()))
+    folder = convert.run(source=save(model, tmp_path / "source"), **settings).folder
+    assert_same_logits(card_names(folder)["model"], model)
 
 
 def test_check_names_what_does_not_match(built, capsys):

@@ -13,7 +13,7 @@ from llms_from_scratch.ch04 import GPTModelFast
 
 import convert
 from convert.config import CONF
-from convert.sources.checkpoint import read_stored
+from convert.sources.checkpoint import read_raw
 from convert.sources.local import LocalRepo
 from convert.sources.source import Source
 from convert.stages.plan import Plan
@@ -59,7 +59,7 @@ def breakages(table):
 
 
 @pytest.mark.parametrize("target", ["native", "hf"])
-@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3"])
+@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", "qwen3_moe"])
 def test_each_rule_broken_in_each_direction(family, target, edit_table, tmp_path):
     model = hf_model(family, tie_word_embeddings=False, num_hidden_layers=2)
     source = save(model, tmp_path / "source", tokenizer=False)
@@ -70,6 +70,20 @@ def test_each_rule_broken_in_each_direction(family, target, edit_table, tmp_path
         edit_table(breakage, family)
         caught.append(is_caught(source, model, family, target))
     assert sum(caught) > 0.7 * len(caught)  # The rest change nothing, as transposing a vector does.
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3"])
+def test_each_rule_of_a_gguf_table_broken(family, edit_table, tmp_path):
+    model = hf_model(family, tie_word_embeddings=False, num_hidden_layers=2)
+    source, caught = save(model, tmp_path / "source"), []
+    sound = convert.run(source=source, target="gguf", out=tmp_path / "sound").files["model.gguf"]
+    for breakage in breakages(f"{family}-gguf"):
+        edit_table(breakage, f"{family}-gguf")
+        try:
+            assert convert.run(source=source, target="gguf", out="out").files["model.gguf"] == sound
+        except convert.ConvertError:
+            caught.append(breakage)
+    assert len(caught) > 20
 
 
 def test_each_rule_of_the_fast_class_broken(edit_table, tmp_path):
@@ -83,7 +97,7 @@ def test_each_rule_of_the_fast_class_broken(edit_table, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["native", "hf"])
-@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3"])
+@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", "qwen3_moe"])
 def test_one_row_of_each_written_tensor_zeroed(family, target, tmp_path, monkeypatch):
     model = hf_model(family, tie_word_embeddings=False, num_hidden_layers=2)
     source, whole = save(model, tmp_path / "source"), Plan.tensors.func
@@ -95,6 +109,6 @@ def test_one_row_of_each_written_tensor_zeroed(family, target, tmp_path, monkeyp
         return tensors | {name: replace(tensors[name], values=lazy.stored(values))}
 
     sound = convert.run(source=source, target=target, out=tmp_path / "sound").folder
-    for name in read_stored(Source(LocalRepo(sound))).tensors:
+    for name in read_raw(Source(LocalRepo(sound))).tensors:
         monkeypatch.setattr(Plan.tensors, "func", partial(with_a_row_zeroed, name))
         assert is_caught(source, model, family, target) or name.endswith("W_key.bias")  # It cancels in the softmax.

@@ -1,6 +1,5 @@
 """What cannot be converted is refused by name, without a traceback, and nothing is published."""
 
-import argparse
 import zipfile
 
 import pytest
@@ -54,7 +53,7 @@ def test_all_faults_come_in_one_report(source, refused):
 @pytest.mark.parametrize(
     ("name", "tensor", "words"),
     [
-        ("score.weight", torch.ones(2, 24), "classifier head"),
+        ("classifier.weight", torch.ones(2, 24), "classifier head"),
         ("transformer.h.0.attn.c_attn.lora_A.weight", torch.ones(2, 24), "LoRA"),
         ("transformer.h.0.attn.c_attn.qweight", torch.ones(2), "quantised"),
         (FC, torch.ones(24, 96, dtype=torch.int8), "quantised"),
@@ -118,8 +117,8 @@ def test_damaged_files(source, model, refused, name, damage, words):
 
 @pytest.mark.parametrize("zipped", [True, False])
 def test_a_pickle_that_needs_code(source, refused, zipped):
-    as_bin(source, {"args": argparse.Namespace()}, _use_new_zipfile_serialization=zipped)
-    assert "needs code to load (argparse.Namespace)" in refused(f"source={source}")
+    as_bin(source, {"model": torch.nn.Linear(1, 1)}, _use_new_zipfile_serialization=zipped)
+    assert "needs code to load (torch.nn.modules.linear.Linear)" in refused(f"source={source}")
 
 
 def test_a_recompressed_archive(source, model, refused):
@@ -147,12 +146,6 @@ def test_an_index_that_is_wrong(model, tmp_path, refused, shard, words):
     other = next(name for name in weight_map.values() if name != weight_map[FC])
     edit_json(index, weight_map=weight_map | {FC: shard or other})
     assert words in refused(f"source={index.parent}")
-
-
-def test_an_adapter_alone(source, refused):
-    (source / "model.safetensors").rename(source / "adapter_model.safetensors")
-    (source / "config.json").rename(source / "adapter_config.json")
-    assert "only an adapter" in refused(f"source={source}")
 
 
 def test_another_architecture_without_its_config(tmp_path, refused):

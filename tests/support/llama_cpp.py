@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+IS_PRESENT = all(map(shutil.which, ("llama-tokenize", "llama-completion")))
 needs_llama_cpp = pytest.mark.skipif(
-    not all(map(shutil.which, ("llama-tokenize", "llama-completion"))),
+    not IS_PRESENT,
     reason="llama.cpp is not on PATH; conda-forge has it as llama.cpp=*=cpu*",
 )
 

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 
 import torch
 import transformers
@@ -29,8 +30,11 @@ SIZES = {
     "gpt2": {"n_embd": 24, "n_layer": 3, "n_head": 2, "n_positions": 48},
     "llama": TWINS | {"rms_norm_eps": 1e-5},
     "qwen3": TWINS | {"head_dim": 16},
+    "qwen3_moe": TWINS
+    | {"head_dim": 16, "moe_intermediate_size": 8, "num_experts": 6, "num_experts_per_tok": 2, "norm_topk_prob": True},
 }
 BOOK = {"gpt2": ("ch04", "GPTModel"), "llama": ("llama3", "Llama3Model"), "qwen3": ("qwen3", "Qwen3Model")}
+BOOK["qwen3_moe"] = BOOK["qwen3"]
 
 
 def randomised(model, seed=0):
@@ -100,7 +104,9 @@ def book_model(folder, family="gpt2", kv_cache=False):
     )
     config = read_json(folder / "config.json")
     model = getattr(module, name)(config | {"dtype": torch.float32})
-    model.load_state_dict(state_dict(folder), strict=True)
+    if "labels" in config:
+        model.out_head = torch.nn.Linear(config["emb_dim"], len(config["labels"]))
+    model.load_state_dict({name: tensor.float().clone() for name, tensor in state_dict(folder).items()}, assign=True)
     return model.eval()
 
 
@@ -129,3 +135,14 @@ def assert_same_logits(found, expected, count=40, vocabulary=VOCABULARY, toleran
 
 def greedy(model, ids, count):
     return model.generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False)[0].tolist()
+
+
+def card_names(folder):
+    """What the lines in an artifact's card define."""
+    names, before = {}, os.getcwd()
+    os.chdir(folder)
+    try:
+        exec((folder / "README.md").read_text().split("```")[1].removeprefix("python"), names)
+    finally:
+        os.chdir(before)
+    return names

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from llms_from_scratch.appendix_e import replace_linear_with_lora
 from llms_from_scratch.ch04 import GPTModel, GPTModelFast
 from llms_from_scratch.kv_cache.gpt2 import GPTModel as CachingGPTModel
 from safetensors.torch import save_file
@@ -91,21 +90,6 @@ def test_the_head_count_is_never_guessed(refused):
     assert "Pass n_heads=" in refused("source=model.pth")
     Path("config.json").write_text(json.dumps(CONFIG))
     assert "contradicts" in refused("source=model.pth", "n_heads=2")
-
-
-@pytest.mark.parametrize("bias", [True, False])
-def test_a_classifier_is_refused_by_name(refused, bias):
-    model = trained()
-    model.out_head = torch.nn.Linear(128, 2, bias)
-    torch.save(model.state_dict(), "model.pth")
-    assert "classifier head" in refused("source=model.pth", "n_heads=4", "target=hf")
-
-
-def test_lora_is_refused_by_name(refused):
-    model = trained()
-    replace_linear_with_lora(model, rank=2, alpha=2)
-    torch.save(model.state_dict(), "model.pth")
-    assert "unmerged LoRA" in refused("source=model.pth", "n_heads=4", "target=hf")
 
 
 def test_another_models_files_in_the_same_folder_are_not_taken(source):

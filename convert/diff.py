@@ -1,0 +1,68 @@
+"""python -m convert.diff [--json] A B [n_heads=N] [lora_scale=X]: are two checkpoints the same model?
+
+Each is a preset, a Hub id, a folder or a file, in any layout and format. Exits with 0, 1 if they differ, 2 for trouble.
+"""
+
+import io
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator
+
+from convert.console.text import columns, print_json, printable, say
+from convert.errors import ConvertError, describe
+from convert.files.jsonfile import Json
+
+SETTING = re.compile(r"(n_heads|lora_scale|device)=(.*)")
+
+
+def main(arguments: list[str]) -> int:
+    if {"-h", "--help"} & set(arguments):
+        say(__doc__)
+        return 0
+    settings = {found[1]: found[2] for found in map(SETTING.fullmatch, arguments) if found}
+    names = [argument for argument in arguments if argument != "--json" and not SETTING.fullmatch(argument)]
+    try:
+        if len(names) != 2:
+            raise ConvertError(f"Name two checkpoints: {__doc__.partition(':')[0]}")
+        from convert.jobs.compare import compare
+
+        report = compare(names[0], names[1], settings)
+    except Exception as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        say(f"Error: {describe(error)}")
+        if "--json" in arguments:
+            print_json({"status": "failed", "same": None, "reason": describe(error)})
+        return 2
+    if "--json" in arguments:
+        print_json({"status": "same" if report["same"] else "different", "reason": None, **report})
+    else:
+        print(
+            printable("\n".join([*columns(list(_rows(report))), "Same model." if report["same"] else "They differ."]))
+        )
+    return int(not report["same"])
+
+
+def _rows(report: Json) -> Iterator[tuple[str, str]]:
+    for key, (first, second) in report["config"].items():
+        yield f"config {key}", f"{first} in A, {second} in B"
+    for finding in report["tokenizer"]:
+        yield "tokenizer", finding
+    for name, found in report["tensors"].items():
+        if "shapes" in found:
+            yield name, "{} in A, {} in B".format(*(shape or "absent" for shape in found["shapes"]))
+        else:
+            yield name, "{changed:,} of {values:,} values differ, by up to {largest:.3g}".format(**found)
+    largest = report["logit_difference"]
+    yield "logits", "have other sizes" if largest is None else f"differ by up to {largest:.3g}"
+    for note in report["notes"]:
+        yield "note", note
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to clean up.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    sys.exit(main(sys.argv[1:]))

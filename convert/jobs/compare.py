@@ -1,0 +1,157 @@
+"""Two checkpoints, each read as a conversion reads its source, and what differs between them."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from convert import pipeline
+from convert.artifact.recipe import Recipe
+from convert.config.compose import compose
+from convert.config.overrides import from_python
+from convert.config.search import option_names
+from convert.console.progress import Progress
+from convert.errors import ConvertError
+from convert.families.architecture import Architecture, Model
+from convert.families.gguf import GGUF
+from convert.families.llama.module import frequencies
+from convert.files.jsonfile import Json
+from convert.inference.activations import usual_name
+from convert.inference.devices import choose_device
+from convert.inference.kernels import full_precision
+from convert.inference.weights import Weights
+from convert.sources.checkpoint import read_stored
+from convert.stages.adapt import adapt, has_book_lora
+from convert.stages.download import download
+from convert.stages.gather import gather_text
+from convert.stages.probes import Side, difference, first_disagreement, probe
+from convert.stages.recognise import Checkpoint, Hints, recognise
+from convert.targets.registry import TARGETS
+from convert.tensors.lazy import Box, Lazy
+from convert.tensors.workers import block_workers
+from convert.text.tokenizer import Tokenizer
+
+NOT_COMPARED = ("drop_rate", "hf_dropout", "rope_freq", "rope_divisors")  # The last two are, through their effect.
+
+
+@dataclass(frozen=True)
+class Opened:
+    checkpoint: Checkpoint
+    model: Model
+    tokenizer: Tokenizer | None
+
+    def hf_config(self) -> Json:
+        return TARGETS["hf"].layout(self.checkpoint.family, self.model.spec).config(self.model)
+
+
+def compare(first: str, second: str, settings: Mapping[str, str]) -> Json:
+    device = choose_device(compose(list(from_python(settings))).device)
+    try:
+        a = _open(first, settings)
+    except ConvertError:
+        b = _open(second, settings)
+        a = _open(first, settings, lender=b)
+    else:
+        b = _open(second, settings, lender=a)
+    one, other = _alike(a, b)
+    with full_precision(device), block_workers() as pool:
+        names = {**one.tensors, **other.tensors}
+        tensors = {name: _tensor_difference(one.tensors.get(name), other.tensors.get(name), pool.map) for name in names}
+        found: Json = {
+            "tensors": {name: change for name, change in tensors.items() if change},
+            "config": _config_differences(one.spec, other.spec),
+            "tokenizer": list(_tokenizer_differences(a.tokenizer, b.tokenizer)),
+        }
+        largest = _logit_difference(a.checkpoint, b.checkpoint, device, pool.map)
+    borrowers = [letter for letter, side in zip("AB", (a, b), strict=True) if side.checkpoint.uses_preset]
+    notes = [f"{letter} has no config, so it is read with the other's" for letter in borrowers]
+    return {"same": not any(found.values()), **found, "logit_difference": largest, "notes": notes}
+
+
+def _open(name: str, settings: Mapping[str, str], lender: Opened | None = None) -> Opened:
+    is_preset = name.lower() in option_names("model") and not os.path.exists(name)
+    recipe = Recipe(compose(list(from_python({"model" if is_preset else "source": name, **settings}))), in_sweep=False)
+    with closing(recipe.digests):
+        download(recipe, None, Progress())
+        # The settings are for whichever side needs them.
+        stored, lora_scale = read_stored(recipe.source), recipe.settings.lora_scale
+        n_heads = None if stored.config else recipe.settings.n_heads
+        hints = Hints(n_heads, preset_config=lender.hf_config if lender and not n_heads else None)
+        checkpoint = recognise(adapt(stored, recipe.adapter, lora_scale if has_book_lora(stored) else None), hints)
+        model = pipeline.to_model(checkpoint)
+        if isinstance(checkpoint.layout, GGUF):
+            return Opened(checkpoint, model, checkpoint.tokenizer(recipe.source.repo))
+        return Opened(checkpoint, model, gather_text(recipe, replace(checkpoint, uses_preset=False)).tokenizer)
+
+
+def _alike(a: Opened, b: Opened) -> tuple[Model, Model]:
+    """Without the differences that layouts force on one model: zero biases, a padded MLP, a folded head bias."""
+    models = [a.model, b.model]
+    if a.checkpoint.family is b.checkpoint.family and a.model.spec.emb_dim == b.model.spec.emb_dim:
+        roomier = {key: max(getattr(model.spec, key) for model in models) for key in ("qkv_bias", "hidden_dim")}
+        models = [model.grown(**roomier) for model in models]
+        if all(model.spec.labels for model in models) and a.model.spec.head_bias != b.model.spec.head_bias:
+            models = [TARGETS["hf"].layout(a.checkpoint.family, model.spec).fit(model) for model in models]
+    return models[0], models[1]
+
+
+def _tensor_difference(a: Lazy | None, b: Lazy | None, map: Callable[..., Iterator[Any]]) -> Json | None:
+    if a is None or b is None or a.shape != b.shape:
+        return {"shapes": [tensor and list(tensor.shape) for tensor in (a, b)]}
+
+    def of_block(box: Box) -> tuple[int, float]:
+        gaps = (a.read(box).float() - b.read(box)).abs_().nan_to_num_(torch.finfo(torch.float32).max)
+        largest = float(gaps.max())
+        return int(gaps.count_nonzero()) if largest else 0, largest
+
+    counts, gaps = zip(*map(of_block, a.blocks()), strict=True)
+    return {"changed": sum(counts), "values": math.prod(a.shape), "largest": max(gaps)} if any(counts) else None
+
+
+def _config_differences(a: Architecture, b: Architecture) -> Json:
+    def plain(spec: Architecture) -> Json:
+        values = {key: value for key, value in vars(spec).items() if key not in NOT_COMPARED}
+        # GGUF keeps numbers in float32.
+        values |= {key: float(f"{values[key]:.6g}") for key in ("epsilon", "rope_base")}
+        return values | {"activation": usual_name(spec.activation)}
+
+    first, second = plain(a), plain(b)
+    found = {key: [first[key], second[key]] for key in first if first[key] != second[key]}
+    if (
+        a.rope_base
+        and not found.keys() & {"rope_base", "head_dim"}
+        and not frequencies(a).allclose(frequencies(b), atol=0)
+    ):
+        found["rope_freq"] = [spec.rope_freq or list(spec.rope_divisors) or None for spec in (a, b)]
+    return found
+
+
+def _tokenizer_differences(a: Tokenizer | None, b: Tokenizer | None) -> Iterator[str]:
+    if a is None or b is None:
+        yield from [f"only {'A' if a else 'B'} has one"] if a or b else []
+        return
+    if a.size != b.size:
+        yield f"{a.size:,} tokens in A, {b.size:,} in B"
+    if others := [id_ for id_ in range(min(a.size, b.size)) if a.decode([id_]) != b.decode([id_])]:
+        yield f"{len(others):,} ids stand for other text, the first being {others[0]}"
+    elif text := first_disagreement(a, b, min(a.size, b.size)):
+        yield f"they give other ids for the text that begins {text[:40]!r}"
+    if set(a.stop_ids) != set(b.stop_ids):
+        yield f"stop tokens {a.stop_ids} in A, {b.stop_ids} in B"
+    if a.chat_template != b.chat_template:
+        yield "the chat templates differ"
+
+
+def _logit_difference(
+    a: Checkpoint, b: Checkpoint, device: torch.device, map: Callable[..., Iterator[Any]]
+) -> float | None:
+    if (a.spec.vocab_size, len(a.spec.labels)) != (b.spec.vocab_size, len(b.spec.labels)):
+        return None
+    tokens = probe(min(a.spec, b.spec, key=lambda spec: spec.context_length))
+    sides = (Side(c.layout, c.config, Weights(c.tensors, device, map, updates=c.updates)) for c in (a, b))
+    largest = difference(*(side.logits(tokens) for side in sides))["logit_error"]
+    return largest if math.isfinite(largest) else torch.finfo(torch.float32).max

@@ -1,0 +1,77 @@
+"""Classifiers, between the book's class and GPT2ForSequenceClassification, and other heads with a bias."""
+
+import pytest
+import torch
+import transformers
+from llms_from_scratch.ch04 import GPTModel
+from safetensors.torch import load_file
+
+import convert
+from tests.support import models
+from tests.support.models import SIZES, book_model, byte_tokenizer, card_names, randomised, save, token_ids
+
+BOOK = {"vocab_size": 257, "context_length": 44, "emb_dim": 32, "n_heads": 4, "n_layers": 2, "drop_rate": 0.0}
+
+
+def with_head(outputs, bias=True):
+    model = GPTModel(BOOK | {"qkv_bias": False})
+    model.out_head = torch.nn.Linear(32, outputs, bias)
+    torch.save(randomised(model).state_dict(), "model.pth")
+    byte_tokenizer().save("tokenizer.json")
+    return model
+
+
+def scores(model):
+    logits = models.logits(model, token_ids(20))
+    return logits[:, -1] if logits.ndim == 3 else logits
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("target", ["native", "hf"])
+def test_the_books_classifier(target, bias):
+    model = with_head(3, bias)
+    result = convert.run(source="model.pth", n_heads=4, target=target, labels=["ham", "not: ham", "spam"])
+    torch.testing.assert_close(scores(card_names(result.folder)["model"]), scores(model))
+    chances = models.logits(model, torch.tensor([byte_tokenizer().encode("Every effort moves").ids]))[0, -1].softmax(0)
+    assert result.sample == "ham: {:.4f}\nnot: ham: {:.4f}\nspam: {:.4f}".format(*chances)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_the_fold_is_exact_for_the_rounded_model(dtype):
+    model = with_head(2).to(getattr(torch, dtype)).float()
+    folder = convert.run(source="model.pth", n_heads=4, target="hf", dtype=dtype).folder
+    found = transformers.AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32)
+    torch.testing.assert_close(scores(found), scores(model))
+
+
+def test_transformers_classifier_there_and_back(tmp_path):
+    labels = {0: "no", 1: "yes"}
+    config = transformers.GPT2Config(
+        **SIZES["gpt2"], vocab_size=257, id2label=labels, pad_token_id=256, eos_token_id=256
+    )
+    model = randomised(transformers.GPT2ForSequenceClassification(config))
+    source = save(model, tmp_path / "source")
+    native = convert.run(source=source).folder
+    torch.testing.assert_close(scores(book_model(native)), scores(model))
+    back = convert.run(source=native, target="hf").folder
+    torch.testing.assert_close(*(load_file(folder / "model.safetensors") for folder in (back, source)), atol=0, rtol=0)
+    found = transformers.AutoConfig.from_pretrained(back)
+    assert (found.id2label, found.pad_token_id) == (labels, 256)
+
+
+def test_refusals(refused, source):
+    assert "is no classifier" in refused(f"source={source}", "labels=[a,b]")
+    with_head(40)
+    assert "this model has 40" in refused("source=model.pth", "n_heads=4", "labels=[a,b]")
+    assert "too many classes" in refused("source=model.pth", "n_heads=4", "target=hf")
+    assert "a classifier head" in refused("source=model.pth", "n_heads=4", "target=gguf")
+
+
+@pytest.mark.parametrize("target", ["native", "hf", "gguf"])
+def test_a_language_models_head_bias_is_dropped_only_on_request(refused, target):
+    model = with_head(257)
+    assert "language model whose head has a bias" in refused("source=model.pth", "n_heads=4", f"target={target}")
+    result = convert.run(source="model.pth", n_heads=4, target=target, approximate=True)
+    assert result.verification["approximation"]["logit_error"] == pytest.approx(
+        model.out_head.bias.abs().max().item(), 1e-3
+    )

@@ -1,0 +1,140 @@
+"""LoRA, judged by PEFT and by the book's own layers."""
+
+import copy
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import peft
+import pytest
+import torch
+import transformers
+from llms_from_scratch.appendix_e import replace_linear_with_lora
+from llms_from_scratch.ch04 import GPTModel
+
+import convert
+from convert.stages import recognise
+from tests.support.models import assert_same_logits, book_model, edit_json, hf_model, load_hf, randomised, save
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+LAYERS = {"gpt2": ["c_attn", "c_proj", "c_fc"], "llama": ["q_proj", "v_proj", "down_proj"]}
+EMBEDDING = {"gpt2": "wte", "llama": "embed_tokens"}
+BOOK = {"vocab_size": 257, "context_length": 44, "emb_dim": 32, "n_heads": 4, "n_layers": 2, "drop_rate": 0.0}
+
+
+def tuned(base, family, folder, **options):
+    config = {"r": 4, "lora_alpha": 6, "target_modules": LAYERS[family], "fan_in_fan_out": family == "gpt2"}
+    model, generator = (
+        peft.get_peft_model(copy.deepcopy(base), peft.LoraConfig(**config | options)),
+        torch.manual_seed(2),
+    )
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.data += 0.1 * torch.randn(parameter.shape, generator=generator)
+    model.save_pretrained(folder)
+    return model.eval()
+
+
+def options_for(family):
+    layers, embedding = LAYERS[family], EMBEDDING[family]
+    return {
+        "plain": {},
+        "rslora": {"use_rslora": True},
+        "patterns": {"rank_pattern": {layers[0]: 2}, "alpha_pattern": {rf"1\.\w+\.{layers[1]}": 20}},
+        "wrong fan": {"fan_in_fan_out": family != "gpt2"},
+        "embedding": {"target_modules": [embedding, layers[0]]},
+        "head": {"target_modules": ["lm_head", layers[0]]},
+        "saved head": {"modules_to_save": ["lm_head"]},
+        "saved embedding": {"modules_to_save": [embedding]},
+        "biases": {"bias": "all"},
+        "some layers": {"layers_to_transform": [1]},
+    }
+
+
+@pytest.mark.parametrize("option", options_for("gpt2"))
+@pytest.mark.parametrize(("family", "tied"), [("gpt2", True), ("llama", True), ("llama", False)])
+def test_each_option_gives_pefts_logits(family, tied, option, tmp_path):
+    base = hf_model(family, tie_word_embeddings=tied)
+    model = tuned(base, family, "adapter", **options_for(family)[option])
+    result = convert.run(source=save(base, tmp_path / "base"), adapter="adapter", target="hf")
+    assert_same_logits(load_hf(result.folder), model)
+
+
+@pytest.mark.parametrize("settings", [{"dtype": "bf16"}, {"target": "gguf", "dtype": "q4_0"}], ids=str)
+def test_a_merged_model_is_verified_in_a_narrow_dtype(settings, tmp_path):
+    base = hf_model(n_embd=64, scale_attn_by_inverse_layer_idx=True).bfloat16()
+    tuned(base, "gpt2", "adapter", target_modules=["wte", "c_attn"])
+    result = convert.run(source=save(base, tmp_path / "base"), adapter="adapter", **settings)
+    assert result.verification["rounding"]["logit_error"] > 100 * result.verification["logit_error"]
+
+
+def test_beside_the_weights_or_alone_it_is_found_and_is_part_of_the_recipe(source):
+    base = load_hf(source)
+    model = tuned(base, "gpt2", "alone")
+    result = convert.run(source="alone")
+    assert_same_logits(book_model(result.folder), model)
+    assert "adapter_model.safetensors" in json.loads((result.folder / "manifest.json").read_text())["adapter"]["files"]
+    assert convert.run(source="alone").status == "up to date"
+    edit_json(Path("alone/adapter_config.json"), lora_alpha=7)
+    assert convert.run(source="alone").status == "built"
+
+    model = tuned(base, "gpt2", source)
+    for name in (source, source / "model.safetensors"):
+        assert_same_logits(book_model(convert.run(source=name).folder), model)
+    assert_same_logits(convert.load(source)[0], model)
+
+
+def test_an_adapter_with_added_tokens(source, model):
+    model.resize_token_embeddings(260, mean_resizing=False)
+    model.name_or_path = model.config._name_or_path = str(source)
+    grown = tuned(model, "gpt2", "adapter")
+    grown.save_pretrained("adapter", save_embedding_layers=True)
+    assert_same_logits(book_model(convert.run(source=source, adapter="adapter").folder), grown, vocabulary=260)
+
+
+def test_an_adapter_that_makes_a_classifier(source):
+    base = transformers.AutoModelForSequenceClassification.from_pretrained(source, num_labels=3)
+    model = tuned(base, "gpt2", "adapter", task_type="SEQ_CLS")
+    folder = convert.run(source="adapter", target="hf", labels=["a", "b", "c"]).folder
+    assert_same_logits(transformers.AutoModelForSequenceClassification.from_pretrained(folder), model)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"use_dora": True}, {"peft_type": "IA3"}, {"init_lora_weights": "pissa"}, {"lora_bias": True}, {"next_year": 1}],
+    ids=str,
+)
+def test_other_methods_are_refused_by_name(source, model, refused, changes):
+    tuned(model, "gpt2", "adapter")
+    edit_json(Path("adapter/adapter_config.json"), **changes)
+    assert next(iter(changes)) in refused(f"source={source}", "adapter=adapter")
+
+
+def test_an_adapter_for_another_model_or_with_no_base(source, refused):
+    tuned(hf_model("llama"), "llama", "llama")
+    tuned(hf_model(n_embd=32), "gpt2", "wider")
+    assert "layers that this model lacks" in refused(f"source={source}", "adapter=llama")
+    assert "no such matrix" in refused(f"source={source}", "adapter=wider")
+    assert "does not name its base" in refused("source=wider")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("fault", ["scale", "dropped"])
+def test_a_wrong_merge_is_caught(source, model, refused, monkeypatch, fault, dtype):
+    merged = recognise.merged
+    wrong = {"scale": lambda w, update, t: merged(w, replace(update, scale=1.4), t), "dropped": lambda w, *_: w}
+    monkeypatch.setattr(recognise, "merged", wrong[fault])
+    tuned(model, "gpt2", "adapter")
+    assert "Verification failed" in refused(f"source={source}", "adapter=adapter", f"dtype={dtype}")
+
+
+@pytest.mark.parametrize("qkv_bias", [True, False])
+def test_the_books_layers_need_their_scale(refused, qkv_bias):
+    model = GPTModel(BOOK | {"qkv_bias": qkv_bias})
+    torch.save(model.state_dict(), "plain.pth")
+    replace_linear_with_lora(model, rank=3, alpha=2)
+    torch.save(randomised(model).state_dict(), "model.pth")
+    message = refused("source=model.pth", "n_heads=4")
+    assert all(words in message for words in ("rank 3", "lora_scale=", "alpha / 3"))
+    assert "has none" in refused("source=plain.pth", "n_heads=4", "lora_scale=2")
+    assert_same_logits(load_hf(convert.run(source="model.pth", n_heads=4, lora_scale=2, target="hf").folder), model)
