@@ -29,7 +29,7 @@ RECIPE_VERSION = 2  # Raise it with any fix that changes what a recipe writes, s
 
 class Recipe:
     def __init__(self, settings: Settings, in_sweep: bool) -> None:
-        self.settings, self._in_sweep, self.digests = settings, in_sweep, Digests()
+        self.settings, self._in_sweep, self.digests = settings, in_sweep, Digests(recalls=True)
         self.preset = HubRepo(settings.model.repo, settings.model.revision)
         self.named = (
             self.preset if settings.uses_preset else locate(settings.source or settings.model.repo, settings.revision)

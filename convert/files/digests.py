@@ -1,11 +1,18 @@
 """File hashes, computed in the background and once for each state of a file."""
 
 import hashlib
+import mmap
 import threading
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, TypedDict
+
+from convert.files import known
+
+# Large: after each piece, a thread has to win Python's lock back from one that is importing torch.
+PIECE_BYTES = 64 * 2**20
 
 
 class Digest(TypedDict):
@@ -30,9 +37,9 @@ def file_state(path: Path) -> FileState | None:
 
 
 class Digests:
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(4)
-        self._closed = threading.Event()
+    def __init__(self, recalls: bool = False) -> None:
+        """With `recalls`, a large file whose every byte has been seen before is not put through sha256 again."""
+        self._recalls, self._pool, self._closed = recalls, ThreadPoolExecutor(4), threading.Event()
         self._started: dict[FileState | Path, Future[Digest]] = {}
 
     def begin(self, folder: Path, names: Iterable[str]) -> None:
@@ -40,12 +47,6 @@ class Digests:
         for name in names:
             if (folder / name).is_file():
                 self._start(folder / name)
-
-    def _start(self, path: Path) -> Future[Digest]:
-        state = file_state(path) or path
-        if state not in self._started:
-            self._started[state] = self._pool.submit(self._hash, path)
-        return self._started[state]
 
     def of(self, folder: Path, names: Iterable[str]) -> dict[str, Digest]:
         started = {name: self._start(folder / name) for name in names}
@@ -55,10 +56,39 @@ class Digests:
         self._closed.set()
         self._pool.shutdown(cancel_futures=True)
 
+    def _start(self, path: Path) -> Future[Digest]:
+        state = file_state(path) or path
+        if state not in self._started:
+            self._started[state] = self._pool.submit(self._hash, path)
+        return self._started[state]
+
     def _hash(self, path: Path) -> Digest:
-        # Large reads: each one has to win the GIL back from a main thread that is importing torch.
-        sha256, buffer = hashlib.sha256(), memoryview(bytearray(min(path.stat().st_size + 1, 16 * 2**20)))
-        with path.open("rb", buffering=0) as file:
-            while not self._closed.is_set() and (count := file.readinto(buffer)):
-                sha256.update(buffer[:count])
-            return Digest(sha256=sha256.hexdigest(), size=file.tell())
+        before, size = file_state(path), path.stat().st_size
+        if not self._recalls or size < known.SMALLEST_BYTES:
+            return Digest(sha256=self._fed(hashlib.sha256(), path), size=size)
+        fingerprint = self._fed(known.new_fingerprint(), path)
+        sha256 = known.recall(fingerprint, size)
+        if sha256 is None:
+            sha256 = self._fed(hashlib.sha256(), path)
+            if not self._closed.is_set() and file_state(path) == before:
+                known.remember(fingerprint, size, sha256)
+        return Digest(sha256=sha256, size=size)
+
+    def _fed(self, hasher: known.Hasher, path: Path) -> str:
+        with closing(_pieces(path)) as pieces:
+            for piece in pieces:
+                if self._closed.is_set():
+                    break
+                hasher.update(piece)
+        return hasher.hexdigest()
+
+
+def _pieces(path: Path) -> Generator[bytes | memoryview, None, None]:
+    if path.stat().st_size < known.SMALLEST_BYTES:
+        yield path.read_bytes()
+        return
+    # Mapped, since copying it would take longer than the fingerprint does.
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as memory:
+        for start in range(0, len(memory), PIECE_BYTES):
+            with memoryview(memory)[start : start + PIECE_BYTES] as piece:
+                yield piece

@@ -12,8 +12,9 @@ from gguf import GGUF_DEFAULT_ALIGNMENT, GGUF_MAGIC, GGUF_VERSION, GGMLQuantizat
 
 from convert.errors import ConvertError, first_line
 from convert.files.jsonfile import Json
+from convert.formats.sink import Sink
 from convert.formats.stored import Stored, mapped, view
-from convert.formats.stream import Blocks, Sink
+from convert.formats.stream import Blocks
 from convert.tensors import lazy
 from convert.tensors.encodings import Encoded
 from convert.tensors.lazy import Lazy, Shape

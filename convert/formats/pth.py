@@ -21,11 +21,13 @@ from torch import Tensor
 from convert.errors import ConvertError
 from convert.files.jsonfile import Json
 from convert.formats import unpickle
+from convert.formats.sink import Sink
 from convert.formats.stored import Stored, mapped, view
-from convert.formats.stream import ALIGNMENT, Blocks, Sink
+from convert.formats.stream import ALIGNMENT, Blocks
 from convert.tensors.encodings import Encoded
 
 LOCAL_HEADER = 30  # Bytes, before a record's name.
+CRC_FOLLOWS = 0x08
 STORAGES = {torch.float32: "FloatStorage", torch.bfloat16: "BFloat16Storage", torch.float16: "HalfStorage"}
 
 
@@ -89,19 +91,28 @@ def payload(tensors: Mapping[str, Encoded]) -> Iterable[Encoded]:
 
 def write(sink: Sink, tensors: Mapping[str, Encoded], blocks: Blocks, metadata: Json) -> None:
     keys = {tensor: str(index) for index, tensor in enumerate(payload(tensors))}
-    # The sink cannot seek, so zipfile puts each CRC after its data and the file is hashed in one pass.
-    with zipfile.ZipFile(cast(IO[bytes], sink), "w") as archive:
+    contents: dict[str, Iterable[bytes | memoryview]] = {
+        "data.pkl": [_pickled(tensors, keys)],
+        "byteorder": [b"little"],
+        **{f"data/{key}": blocks.of(tensor) for tensor, key in keys.items()},
+        "version": [b"3\n"],
+    }
+    records = [_write_record(sink, name, chunks) for name, chunks in contents.items()]
+    with zipfile.ZipFile(cast(IO[bytes], sink), "w") as directory:
+        directory.filelist.extend(records)
 
-        def add(name: str, chunks: Iterable[bytes | memoryview]) -> None:
-            with archive.open(_aligned_record(name, sink.tell()), "w", force_zip64=True) as record:
-                for chunk in chunks:
-                    record.write(chunk)
 
-        add("data.pkl", [_pickled(tensors, keys)])
-        add("byteorder", [b"little"])
-        for tensor, key in keys.items():
-            add(f"data/{key}", blocks.of(tensor))
-        add("version", [b"3\n"])
+def _write_record(sink: Sink, name: str, chunks: Iterable[bytes | memoryview]) -> zipfile.ZipInfo:
+    """With its CRC after its data, so that the file is hashed in one pass. zipfile's own CRC is ten times slower."""
+    record = _aligned_record(name, sink.tell())
+    record.header_offset, record.flag_bits, record.external_attr, record.CRC = sink.tell(), CRC_FOLLOWS, 0o600 << 16, 0
+    sink.write(record.FileHeader(zip64=True))
+    for chunk in chunks:
+        record.CRC = crc32(chunk, record.CRC)
+        record.file_size += sink.write(chunk)
+    record.compress_size = record.file_size
+    sink.write(struct.pack("<4sLQQ", b"PK\x07\x08", record.CRC, record.file_size, record.file_size))
+    return record
 
 
 def _aligned_record(name: str, offset: int) -> zipfile.ZipInfo:

@@ -5,14 +5,13 @@ from pathlib import Path
 from convert.errors import ConvertError
 from convert.formats import pth, safetensors
 from convert.formats.stored import Stored
-from convert.tensors.lazy import all_stored
 
 
 def read_weights(path: Path) -> Stored:
     with path.open("rb") as file:
         start = file.read(64)
     if start[8:9] == b"{" and start[4:8] == bytes(4):
-        return Stored(all_stored(safetensors.read(path)))
+        return safetensors.read(path)
     if start.startswith(b"PK\x03\x04"):
         return pth.read_zip(path)
     if start.startswith(b"\x80"):

@@ -5,7 +5,8 @@ from importlib import import_module
 from typing import Protocol, cast
 
 from convert.files.jsonfile import Json
-from convert.formats.stream import Blocks, Sink
+from convert.formats.sink import Sink
+from convert.formats.stream import Blocks
 from convert.tensors.encodings import Encoded
 
 

@@ -10,28 +10,45 @@ from torch import Tensor
 
 from convert.errors import ConvertError, first_line
 from convert.files.jsonfile import Json
-from convert.formats.stream import ALIGNMENT, Blocks, Sink
+from convert.formats.sink import Sink
+from convert.formats.stored import Stored, mapped, view
+from convert.formats.stream import ALIGNMENT, Blocks
 from convert.tensors.encodings import Encoded
+from convert.tensors.lazy import all_stored
 
-CODES = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16", torch.float64: "F64"}
+DTYPES = {
+    **{"F64": torch.float64, "F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16},
+    **{"I64": torch.int64, "I32": torch.int32, "I16": torch.int16, "I8": torch.int8},
+    **{"U8": torch.uint8, "BOOL": torch.bool},
+}
+CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
-def read(path: Path) -> dict[str, Tensor]:
+def read(path: Path) -> Stored:
+    """The library checks the header. Its own map would reserve memory for the whole file."""
     try:
-        with safe_open(path, framework="pt") as file:
-            return {name: file.get_tensor(name) for name in file.offset_keys()}
+        with safe_open(path, framework="numpy") as file:
+            slices = {name: file.get_slice(name) for name in file.offset_keys()}
+            entries = {name: (DTYPES[part.get_dtype()], tuple(part.get_shape())) for name, part in slices.items()}
+        memory, tensors = mapped(path), {}
+        offset = 8 + int.from_bytes(memory[:8], "little")
+        for name, (dtype, shape) in entries.items():  # It has checked that they follow one another without a gap.
+            tensors[name] = view(memory, offset, dtype, shape)
+            offset += tensors[name].nbytes
+    except KeyError as error:
+        raise ConvertError(f"{path} holds tensors of the type {error}, so it looks quantised.") from error
     except (SafetensorError, RuntimeError, TypeError, ValueError) as error:
         raise ConvertError(
             f"{path} cannot be read as safetensors: {first_line(error)}\n"
             "If it is truncated or damaged, download or save it again."
         ) from error
+    return Stored(all_stored(tensors))
 
 
 def placeholder(name: str, code: str, shape: list[int]) -> Tensor:
     """Stands for a tensor of which only the header has been fetched."""
-    dtype = next((dtype for dtype, known in CODES.items() if known == code), torch.uint8)
     try:
-        return torch.empty(shape, dtype=dtype, device="meta")
+        return torch.empty(shape, dtype=DTYPES.get(code, torch.uint8), device="meta")
     except (RuntimeError, TypeError) as error:
         raise ConvertError(f"The header gives {name} the impossible shape {shape}.") from error
 

@@ -10,6 +10,7 @@ from convert.console.progress import Progress
 from convert.files.digests import Digest
 from convert.files.disk import require_space
 from convert.formats import stream
+from convert.formats.sink import create
 from convert.stages.plan import Plan
 from convert.targets.target import Contents
 
@@ -25,10 +26,11 @@ def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destinatio
     small_files = plan.index() | plan.fitted.target.files(contents)
     destination.guard([*plan.shards, *small_files, MANIFEST], recipe.settings.force, recipe.digests)
     require_space([(destination.path, plan.size + sum(map(len, small_files.values())))])
+    is_read_back = recipe.settings.verify or recipe.settings.sample.max_new_tokens > 0
     folder, files = destination.staging(), {}
     with progress.stage("emit", plan.size) as advance, stream.prepared(plan.payload, advance) as blocks:
         for name, tensors in plan.shards.items():
-            with stream.create(folder / name) as sink:
+            with create(folder / name, is_read_back) as sink:
                 plan.format.write(sink, tensors, blocks, metadata)
                 files[name] = sink.finish()
         for name, content in small_files.items():

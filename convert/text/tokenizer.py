@@ -104,8 +104,4 @@ def _encode(inner: tokenizers.Tokenizer, framed: bool, text: str) -> list[int]:
 
 
 def _special_tokens(inner: tokenizers.Tokenizer) -> dict[str, int]:
-    special = {token.content: id_ for id_, token in sorted(inner.get_added_tokens_decoder().items())}
-    unknown = getattr(inner.model, "unk_token", None)
-    if unknown and (id_ := inner.token_to_id(unknown)) is not None:
-        special.setdefault(unknown, id_)
-    return special
+    return {token.content: id_ for id_, token in sorted(inner.get_added_tokens_decoder().items())}

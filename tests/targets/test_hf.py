@@ -8,6 +8,10 @@ import torch
 from llms_from_scratch.ch04 import GPTModel, GPTModelFast
 from llms_from_scratch.kv_cache.gpt2 import GPTModel as CachingGPTModel
 from safetensors.torch import save_file
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
+from transformers import AutoTokenizer
 
 import convert
 from tests.support.models import (
@@ -154,3 +158,14 @@ def test_dropout_dtype_and_a_linked_licence_survive_a_trip_through_native(tmp_pa
         folder = convert.run(source=start, target="hf", dtype="bf16").folder
         assert (rates | {"torch_dtype": "bfloat16"}).items() <= read_json(folder / "config.json").items()
         assert (folder / "TERMS.md").read_text() == "Terms"
+
+
+def test_a_list_of_words_with_no_special_token_keeps_its_ids():
+    words = Tokenizer(WordLevel({"[UNK]": 0, "Every": 1, "effort": 2, "moves": 3}, unk_token="[UNK]"))
+    words.pre_tokenizer = Whitespace()
+    words.save("tokenizer.json")
+    exported = AutoTokenizer.from_pretrained(
+        export(GPTModel(CONFIG | {"vocab_size": 4, "qkv_bias": False}).state_dict())
+    )
+    for text in ("Every effort moves", "Every [UNK] other"):
+        assert exported.encode(text) == words.encode(text).ids

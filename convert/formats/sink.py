@@ -1,0 +1,105 @@
+"""A file that only grows, and is hashed and synced as it does."""
+
+import hashlib
+import mmap
+import os
+import sys
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from io import FileIO
+from pathlib import Path
+
+import numpy as np
+
+from convert.files import known
+from convert.files.digests import Digest
+
+BUFFER_BYTES, BUFFERS = 4 * 2**20, 6
+SYNC_EVERY_BYTES = 256 * 2**20
+
+
+class Sink:
+    """Gathers what it is given into page-aligned buffers, which one thread hashes while another writes them."""
+
+    def __init__(self, file: FileIO, threads: list[ThreadPoolExecutor]) -> None:
+        self._file, (self._hasher, self._writer, self._syncer) = file, threads
+        self._sha256, self._fingerprint = hashlib.sha256(), known.new_fingerprint()
+        self._in_use: deque[tuple[memoryview, Future[None], Future[None]]] = deque()
+        self._syncs: list[Future[None]] = []
+        self._buffer, self._size = _new_buffer(), 0
+
+    def write(self, data: bytes | memoryview) -> int:
+        rest = memoryview(data)
+        while rest:
+            start = self._size % BUFFER_BYTES
+            count = min(len(rest), BUFFER_BYTES - start)
+            # NumPy lets other threads run while it copies.
+            np.frombuffer(self._buffer, np.uint8)[start : start + count] = np.frombuffer(rest[:count], np.uint8)
+            self._size, rest = self._size + count, rest[count:]
+            if start + count == BUFFER_BYTES:
+                self._send(self._buffer)
+                self._buffer = self._oldest() if len(self._in_use) >= BUFFERS else _new_buffer()
+        return len(data)
+
+    def tell(self) -> int:
+        return self._size
+
+    def flush(self) -> None:
+        """zipfile asks for it. All is written by `finish`."""
+
+    def finish(self) -> Digest:
+        self._send(self._buffer[: self._size % BUFFER_BYTES])
+        while self._in_use:
+            self._oldest()
+        os.fsync(self._file.fileno())
+        for sync in self._syncs:
+            sync.result()
+        if self._size >= known.SMALLEST_BYTES:
+            known.remember(self._fingerprint.hexdigest(), self._size, self._sha256.hexdigest())
+        return Digest(sha256=self._sha256.hexdigest(), size=self._size)
+
+    def _send(self, data: memoryview) -> None:
+        self._fingerprint.update(data)
+        self._in_use.append(
+            (data, self._hasher.submit(self._sha256.update, data), self._writer.submit(self._put, data))
+        )
+        if self._size // SYNC_EVERY_BYTES > len(self._syncs):
+            self._syncs.append(self._syncer.submit(os.fsync, self._file.fileno()))
+
+    def _oldest(self) -> memoryview:
+        buffer, hashed, written = self._in_use.popleft()
+        hashed.result(), written.result()
+        return buffer
+
+    def _put(self, data: memoryview) -> None:
+        if len(data) < BUFFER_BYTES:  # Past the page cache, only whole pages can be written.
+            _bypass_cache(self._file, False)
+        while data:
+            data = data[self._file.write(data) :]
+
+
+@contextmanager
+def create(path: Path, is_read_back: bool) -> Iterator[Sink]:
+    """Filling the page cache costs a core, and pays only if the file is read again."""
+    with FileIO(path, "x") as file:
+        threads = [ThreadPoolExecutor(1) for _ in range(3)]
+        _bypass_cache(file, not is_read_back)
+        try:
+            yield Sink(file, threads)
+        finally:
+            for thread in threads:
+                thread.shutdown(cancel_futures=True)
+
+
+def _new_buffer() -> memoryview:
+    return memoryview(mmap.mmap(-1, BUFFER_BYTES, access=mmap.ACCESS_COPY))
+
+
+def _bypass_cache(file: FileIO, wanted: bool) -> None:
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # Not every file system can.
+            fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT if wanted else 0)
