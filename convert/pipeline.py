@@ -1,26 +1,21 @@
 """The stages, in order."""
 
-from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 
 from torch import device as Device
 
 from convert.artifact.destination import Destination
 from convert.artifact.manifest import Manifest
 from convert.artifact.recipe import Recipe
-from convert.config.settings import Settings
+from convert.config.settings import Sampling
 from convert.console.progress import Progress
 from convert.families.architecture import Model
 from convert.families.layout import Tensors
 from convert.files.jsonfile import Json
-from convert.sources.adapter import Adapter
-from convert.sources.checkpoint import read_stored
-from convert.sources.local import LocalRepo
-from convert.sources.source import Source
+from convert.sources.checkpoint import read_stored, unwrapped
 from convert.stages.adapt import adapt
 from convert.stages.download import download
-from convert.stages.emit import emit
+from convert.stages.emit import Written, emit
 from convert.stages.fit import fit
 from convert.stages.gather import gather
 from convert.stages.plan import Plan
@@ -69,28 +64,23 @@ def translate(tensors: Tensors, leg: Leg) -> Transformed:
 def build(recipe: Recipe, plan: Plan, device: Device, destination: Destination, progress: Progress) -> Manifest:
     settings = recipe.settings
     contents = gather(recipe, plan)
-    staged = emit(recipe, plan, contents, destination, progress)
+    written = emit(recipe, plan, contents, destination, progress)
     with progress.stage("checksums"):
-        manifest = describe(recipe, plan, contents, staged)
+        manifest = describe(recipe, plan, contents, written)
     if settings.verify or plan.fitted.model.approximations:
         with progress.stage("verify"):
-            manifest = replace(manifest, verification=verify(plan, contents, staged, device))
+            manifest = replace(manifest, verification=verify(plan, contents, written, device))
     if settings.sample.max_new_tokens:
-        manifest = replace(manifest, sample=take_sample(staged.folder, staged.files, settings, device, progress))
+        manifest = replace(manifest, sample=take_sample(written, settings.sample, device, progress))
     with progress.stage("publish"):
-        publish(recipe, manifest, staged, destination)
+        publish(recipe, manifest, written, destination)
     return manifest
 
 
-def take_sample(folder: Path, files: Collection[str], settings: Settings, device: Device, progress: Progress) -> Json:
-    artifact = LocalRepo(folder).only(files)
-    with progress.stage("sample", settings.sample.max_new_tokens) as advance:
-        return sample(*read(Source(artifact)), artifact, settings.sample, device, advance)
-
-
-def read(source: Source) -> tuple[Checkpoint, Model]:
-    checkpoint = recognise(adapt(read_stored(source), Adapter.beside(source.repo), lora_scale=None))
-    return checkpoint, to_model(checkpoint)
+def take_sample(artifact: Written, sampling: Sampling, device: Device, progress: Progress) -> Json:
+    with progress.stage("sample", sampling.max_new_tokens) as advance:
+        checkpoint = recognise(unwrapped(artifact.stored))
+        return sample(checkpoint, to_model(checkpoint), artifact.repo, sampling, device, advance)
 
 
 def to_model(checkpoint: Checkpoint) -> Model:

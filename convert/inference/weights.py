@@ -15,7 +15,7 @@ from convert.tensors.lazy import Lazy, Shape
 from convert.tensors.low_rank import LowRank
 from convert.tensors.precision import Precision
 
-BLOCK_VALUES = 2**19
+BLOCK_VALUES = 2**20
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,26 @@ from convert.errors import ConvertError
 from convert.inference.decoder import Decoder
 from convert.inference.devices import choose_device
 from convert.inference.streamed import with_copies
-from convert.pipeline import read
+from convert.pipeline import to_model
+from convert.sources.adapter import Adapter
+from convert.sources.checkpoint import read_stored
 from convert.sources.local import LocalRepo
+from convert.sources.repo import Repo
 from convert.sources.source import Source
+from convert.stages.adapt import adapt
+from convert.stages.recognise import recognise
 from convert.text.tokenizer import NoTokenizer, Tokenizer
 
 
 def load_artifact(path: Path, device: str) -> tuple[Decoder, Tokenizer | None]:
     if not path.exists():
         raise ConvertError(f"No such file or folder: {path}")
-    repo = LocalRepo(path)
-    ours = listed_files(path) if path.is_dir() else []
-    checkpoint, model = read(Source(repo.only(ours) if ours else repo))
+    repo: Repo = LocalRepo(path)
+    if ours := listed_files(path):  # What the user has saved beside them since is no part of the artifact.
+        repo = repo.only(ours)
+    stored = read_stored(Source(repo))
+    checkpoint = recognise(adapt(stored, Adapter.beside(repo), lora_scale=None))
+    model = to_model(checkpoint)
     # With masks exactly when the file has them, so that the state dict loads into the same class of the book.
     masks = {name: tensor for name, tensor in checkpoint.tensors.items() if name.endswith(".att.mask")}
     module = with_copies(model.module(model.spec), model.tensors | masks, choose_device(device))

@@ -43,8 +43,11 @@ def _reuse(recipe: Recipe, destination: Destination, progress: Progress) -> Resu
     if settings.sample.max_new_tokens and (manifest.sample or {}).get("settings") != asdict(settings.sample):
         from convert.inference.devices import choose_device
         from convert.pipeline import take_sample
+        from convert.stages.emit import Written
 
-        sample = take_sample(destination.path, manifest.files, settings, choose_device(settings.device), progress)
+        sample = take_sample(
+            Written(destination.path, manifest.files), settings.sample, choose_device(settings.device), progress
+        )
         manifest = replace(manifest, sample=sample)
         destination.update_manifest(manifest)
     return _result(UP_TO_DATE, settings, destination, manifest, progress)

@@ -22,7 +22,7 @@ TIED_HEADS = ("lm_head.weight", "out_head.weight")
 
 
 def read_stored(source: Source) -> Stored:
-    stored = _unwrapped(read_raw(source))
+    stored = unwrapped(read_raw(source))
     if source.twin and not _is_within(stored.tensors, read_stored(source.twin).tensors):
         raise source.ambiguity()
     return stored
@@ -44,7 +44,7 @@ def read_raw(source: Source) -> Stored:
     return Stored(tensors, files[0].config or config, files[0].left_out)
 
 
-def _unwrapped(stored: Stored) -> Stored:
+def unwrapped(stored: Stored) -> Stored:
     """The model's own tensors under its own names, without what wrappers and trainers add."""
     tensors = lazy.renamed(stored.tensors, lambda name: WRAPPERS.sub("", name))
     counters = [name for name, t in tensors.items() if t.shape == (1,) and t.dtype in (torch.int32, torch.int64)]

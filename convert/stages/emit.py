@@ -1,6 +1,9 @@
 """The one stage that moves weights: a bounded block at a time, into files whose layout is already known."""
 
+import gc
+import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from convert.artifact.destination import Destination
@@ -11,17 +14,37 @@ from convert.files.digests import Digest
 from convert.files.disk import require_space
 from convert.formats import stream
 from convert.formats.sink import create
+from convert.formats.stored import Stored
+from convert.sources.checkpoint import read_raw
+from convert.sources.local import LocalRepo
+from convert.sources.repo import Repo
+from convert.sources.source import Source
 from convert.stages.plan import Plan
 from convert.targets.target import Contents
 
 
-@dataclass(frozen=True)
-class Staged:
+@dataclass
+class Written:
+    """An artifact's files, read back once for both verification and the sample."""
+
     folder: Path
     files: dict[str, Digest]
 
+    @cached_property
+    def repo(self) -> Repo:
+        return LocalRepo(self.folder).only(self.files)
 
-def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destination, progress: Progress) -> Staged:
+    @cached_property
+    def stored(self) -> Stored:
+        return read_raw(Source(self.repo))
+
+    def unmap(self) -> None:
+        """Windows moves no file that is still mapped."""
+        if vars(self).pop("stored", None) and sys.platform == "win32":
+            gc.collect()
+
+
+def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destination, progress: Progress) -> Written:
     metadata = plan.fitted.target.metadata(contents)
     small_files = plan.index() | plan.fitted.target.files(contents)
     destination.guard([*plan.shards, *small_files, MANIFEST], recipe.settings.force, recipe.digests)
@@ -36,4 +59,4 @@ def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destinatio
         for name, content in small_files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
-    return Staged(folder, files | recipe.digests.of(folder, small_files))
+    return Written(folder, files | recipe.digests.of(folder, small_files))

@@ -7,7 +7,7 @@ from convert.artifact.manifest import MANIFEST, Manifest
 from convert.artifact.recipe import Recipe
 from convert.files.jsonfile import Json
 from convert.sources.repo import Repo
-from convert.stages.emit import Staged
+from convert.stages.emit import Written
 from convert.stages.plan import Plan
 from convert.targets.target import Contents
 from convert.text.files import tokenizer_files
@@ -16,7 +16,7 @@ from convert.version import __version__
 LIBRARIES = ("torch", "safetensors", "huggingface_hub", "tiktoken", "tokenizers", "hydra-core")
 
 
-def describe(recipe: Recipe, plan: Plan, contents: Contents, staged: Staged) -> Manifest:
+def describe(recipe: Recipe, plan: Plan, contents: Contents, written: Written) -> Manifest:
     """Without a verification or a sample yet."""
     source = _provenance(recipe, recipe.source.repo, recipe.source_files()) | {"dtype": plan.fitted.exact.name}
     if contents.spec.hf_dropout:  # The book's config has no place for it, and an export needs it back.
@@ -29,18 +29,19 @@ def describe(recipe: Recipe, plan: Plan, contents: Contents, staged: Staged) -> 
         tokenizer=_provenance(recipe, origin, tokenizer_files(origin)) if origin and is_borrowed else None,
         recipe=recipe.record([plan.source.layout.table, plan.fitted.layout.table], plan.fitted.encoding.name),
         adapter=_provenance(recipe, adapter.repo, adapter.files()) if adapter else None,
-        files=staged.files,
+        files=written.files,
         libraries={"checkpoint-convert": __version__} | {name: version(name) for name in LIBRARIES},
         left_out=contents.left_out,
         notes=plan.notes() + plan.fitted.target.notes(contents),
     )
 
 
-def publish(recipe: Recipe, manifest: Manifest, staged: Staged, destination: Destination) -> None:
-    (staged.folder / MANIFEST).write_bytes(manifest.to_bytes())
+def publish(recipe: Recipe, manifest: Manifest, written: Written, destination: Destination) -> None:
+    (written.folder / MANIFEST).write_bytes(manifest.to_bytes())
     # Meanwhile, the user may have saved over the source, or into the destination.
     recipe.check_inputs()
-    destination.guard([*staged.files, MANIFEST], recipe.settings.force, recipe.digests)
+    destination.guard([*written.files, MANIFEST], recipe.settings.force, recipe.digests)
+    written.unmap()
     destination.publish()
 
 

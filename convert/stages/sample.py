@@ -1,23 +1,24 @@
 """Generate text from the emitted files."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import torch
-from torch import Tensor
 
 from convert.config.settings import Sampling
 from convert.console.progress import Advance
 from convert.console.text import say
-from convert.errors import ConvertError, is_out_of_memory
+from convert.errors import is_out_of_memory
 from convert.families.architecture import Model
 from convert.files.jsonfile import Json
 from convert.inference.decoder import Decoder
 from convert.inference.devices import CPU
-from convert.inference.kernels import full_precision, kernels_for
+from convert.inference.generation import MOST_GUESSES, generate
+from convert.inference.kernels import full_precision
 from convert.inference.streamed import for_inference
 from convert.sources.repo import Repo
 from convert.stages.recognise import Checkpoint
+from convert.tensors.lazy import common_dtype
 from convert.text.tokenizer import NoTokenizer, Tokenizer
 
 
@@ -31,11 +32,14 @@ def sample(
     except NoTokenizer as reason:
         return {"settings": asdict(sampling), "text": None, "skipped": str(reason)}
 
+    # In a narrower dtype, several rows at once round differently enough to change the text.
+    guesses = MOST_GUESSES if sampling.temperature == 0 and common_dtype(model.tensors.values()) == torch.float32 else 0
+
     def text_on(device: torch.device) -> str:
         with for_inference(model.module(model.spec), model.tensors, device) as module:
             if model.spec.labels:
                 return _classes(module, prompt[: model.spec.context_length], model.spec.labels, device)
-            new = generate(module, prompt, sampling, tokenizer.size, tokenizer.stop_ids, device, advance)
+            new = generate(module, prompt, sampling, tokenizer.size, tokenizer.stop_ids, device, advance, guesses)
         # Decoded together, because a token's spelling can depend on the one before it.
         continuation = tokenizer.decode(prompt + new)[len(tokenizer.decode(prompt)) :]
         return continuation if sampling.chat else sampling.prompt + continuation
@@ -63,44 +67,3 @@ def _prompt_ids(tokenizer: Tokenizer, sampling: Sampling, vocab_size: int) -> li
     if max(ids) >= vocab_size:
         raise NoTokenizer(f"the tokenizer gives the id {max(ids)}, past the model's {vocab_size} tokens")
     return ids
-
-
-def generate(
-    model: Decoder,
-    prompt: list[int],
-    sampling: Sampling,
-    vocabulary: int,
-    stop_ids: Collection[int],
-    device: torch.device,
-    advance: Advance,
-) -> list[int]:
-    """The new ids, each below `vocabulary`, up to but without a stop token."""
-    context = model.config["context_length"]
-    generator = torch.Generator().manual_seed(sampling.seed)
-    cache = model.new_cache(min(context, len(prompt) + sampling.max_new_tokens))
-    ids = list(prompt)
-    with full_precision(device):
-        for _ in range(sampling.max_new_tokens):
-            if len(ids) > context:
-                cache = []  # The window slides, so every position changes and nothing cached holds.
-            unseen = ids[cache[0].length :] if cache else ids[-context:]
-            with kernels_for(len(unseen)):
-                logits = model(torch.tensor([unseen], device=device), cache, last=1)
-            token = _choose(logits[0, 0, :vocabulary].float().cpu(), sampling, generator)
-            if token in stop_ids:
-                break
-            ids.append(token)
-            advance(1)
-    return ids[len(prompt) :]
-
-
-def _choose(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> int:
-    best, token = logits.max(0)
-    if not best.isfinite():
-        raise ConvertError("The model computes NaN or infinity in this dtype. Convert with dtype=float32.")
-    if sampling.temperature == 0:
-        return int(token)
-    top = logits.topk(min(sampling.top_k, len(logits))) if sampling.top_k else None
-    weights = (((top.values if top else logits) - best).double() / sampling.temperature).softmax(0)
-    choice = torch.multinomial(weights, 1, generator=generator)
-    return int(top.indices[choice] if top else choice)

@@ -16,37 +16,34 @@ from convert.families.buffers import wrong_buffer
 from convert.files.jsonfile import Json
 from convert.inference.kernels import full_precision
 from convert.inference.weights import Matrix, Weights
-from convert.sources.checkpoint import read_raw
-from convert.sources.local import LocalRepo
-from convert.sources.source import Source
-from convert.stages.emit import Staged
+from convert.stages.emit import Written
 from convert.stages.plan import Plan
 from convert.stages.probes import Probe, Side, check_head_count, difference, first_disagreement, probe
 from convert.targets.target import Contents
-from convert.tensors.workers import block_workers
+from convert.tensors.workers import block_map
 
 TOLERANCE = 1e-4  # Of the largest value that a token has had so far.
 
 
-def verify(plan: Plan, contents: Contents, staged: Staged, device: torch.device) -> Json:
+def verify(plan: Plan, contents: Contents, artifact: Written, device: torch.device) -> Json:
     checkpoint, fitted, tokenizer = plan.source, plan.fitted, contents.text.tokenizer
-    artifact = LocalRepo(staged.folder)
-    stored, compared = read_raw(Source(artifact)), [f"{checkpoint.spec.n_layers} layers and the logits"]
+    stored, compared = artifact.stored, [f"{checkpoint.spec.n_layers} layers and the logits"]
     if name := wrong_buffer(stored.tensors, fitted.model.spec):
         raise _failure(f"{name} is not the causal mask")
 
-    with full_precision(device), block_workers() as pool:
+    is_quantised = fitted.encoding.block > 1
+    with full_precision(device), block_map(is_quantised) as map:
         weights = Weights(
-            checkpoint.tensors, device, pool.map, fitted.precision, fitted.model.approximations, checkpoint.updates
+            checkpoint.tensors, device, map, fitted.precision, fitted.model.approximations, checkpoint.updates
         )
         source = Side(checkpoint.layout, checkpoint.config, weights)
-        written = Side(fitted.layout, stored.config, Weights(fitted.layout.named(stored.tensors), device, pool.map))
-        tokens = probe(checkpoint.spec, tokenizer if fitted.encoding.block > 1 else None)
+        written = Side(fitted.layout, stored.config, Weights(fitted.layout.named(stored.tensors), device, map))
+        tokens = probe(checkpoint.spec, tokenizer if is_quantised else None)
         result, logits = _compare_states(source, written, tokens, checkpoint.spec.n_layers)
         _compare_rows(source.weights, written.weights)
         compared.append("every embedding row" + (" and every expert" if checkpoint.spec.n_experts else ""))
         if tokenizer:
-            shipped = fitted.target.tokenizer(artifact, stored.config)
+            shipped = fitted.target.tokenizer(artifact.repo, stored.config)
             if text := first_disagreement(tokenizer, shipped, checkpoint.spec.vocab_size):
                 raise _failure(f"the artifact's tokenizer gives other ids than the source's for {text[:40]!r}")
             compared.append("the tokenizer")

@@ -13,8 +13,6 @@ from torch import Tensor
 from convert.tensors.encodings import Encoding, dense, is_finite
 from convert.tensors.lazy import Shape
 
-BLOCKS_AT_ONCE = 4096  # Few enough for NumPy's intermediate arrays to stay in the cache.
-
 
 @dataclass(frozen=True)
 class Quantised(Encoding):
@@ -41,5 +39,4 @@ def quantised(name: str) -> Quantised:
 
 
 def _by_blocks(function: Callable[[Any], Any], rows: Tensor, block: int) -> Tensor:
-    parts = [function(part.numpy()) for part in rows.reshape(-1, block).split(BLOCKS_AT_ONCE)]
-    return torch.from_numpy(np.concatenate(parts)).view(len(rows), -1)
+    return torch.from_numpy(function(rows.numpy().reshape(-1, block)).reshape(len(rows), -1))

@@ -1,17 +1,21 @@
 """Threads for work that comes in blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 
+REUSED_BYTES = 12 * 2**20
 MAX_WORKERS = 8  # More would only wait for the one thread that hashes, or for Python's lock.
 
 
 @contextmanager
 def block_workers() -> Iterator[ThreadPoolExecutor]:
     """A block a core beats all cores on each block, and NumPy uses only one by itself."""
+    # Once glibc has freed this much at once, it reuses blocks' memory instead of asking the kernel for fresh pages.
+    torch.empty(REUSED_BYTES, dtype=torch.uint8)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     pool = ThreadPoolExecutor(min(threads, MAX_WORKERS))
@@ -20,3 +24,10 @@ def block_workers() -> Iterator[ThreadPoolExecutor]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def block_map(is_for_numpy: bool) -> Iterator[Callable[..., Iterator[Any]]]:
+    """For matrix products, torch's own threads are quicker, unless NumPy prepares each block."""
+    with block_workers() if is_for_numpy else nullcontext() as pool:
+        yield pool.map if pool else map

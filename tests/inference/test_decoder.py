@@ -6,10 +6,11 @@ import torch
 import convert
 from convert.inference.kernels import full_precision
 from convert.inference.weights import Weights
-from convert.pipeline import read
+from convert.sources.checkpoint import read_stored
 from convert.sources.local import LocalRepo
 from convert.sources.source import Source
 from convert.stages.probes import probe
+from convert.stages.recognise import recognise
 from tests.support import models
 from tests.support.models import assert_same_logits, book_model, hf_model, save, token_ids
 
@@ -73,7 +74,7 @@ def test_the_cache_changes_nothing(source, model):
 def test_no_tensor_strays_onto_the_cpu(source, model, family):
     """The meta device refuses to mix with the CPU, as CUDA does."""
     folder, meta, states = convert.run(source=source).folder, torch.device("meta"), []
-    for checkpoint, _ in (read(Source(LocalRepo(path))) for path in (source, folder)):
+    for checkpoint in (recognise(read_stored(Source(LocalRepo(path)))) for path in (source, folder)):
         tokens = probe(checkpoint.spec)
         states += checkpoint.layout.forward(
             Weights(checkpoint.tensors, meta), checkpoint.config, tokens.ids, tokens.positions
