@@ -6,9 +6,8 @@ import os
 import signal
 import sys
 from argparse import Namespace
-from pathlib import Path
 
-from convert.config.options import parse_options
+from convert.config.options import config_folders, parse_options
 from convert.config.search import option_names, searching
 from convert.console.help import help_page
 from convert.console.text import print_json, say
@@ -22,7 +21,7 @@ STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT",
 def main(arguments: list[str]) -> int:
     try:
         options = parse_options(arguments)
-        with searching(_folders(options)):
+        with searching(config_folders(options)):
             return _command(options)
     except Exception as error:
         if "--json" in arguments:
@@ -34,14 +33,6 @@ def main(arguments: list[str]) -> int:
             raise
         say(f"Error: {describe(error)}")
         return 1
-
-
-def _folders(options: Namespace) -> list[Path]:
-    if not options.config_dir and not any("hydra.searchpath" in setting for setting in options.settings):
-        return []  # Without importing Hydra, which --help does not need.
-    from convert.config.folders import find_folders
-
-    return find_folders(options.config_dir, options.config_name, options.settings)
 
 
 def _command(options: Namespace) -> int:

@@ -1,4 +1,5 @@
-"""python -m convert.diff [--json] A B [n_heads=N] [lora_scale=X]: are two checkpoints the same model?
+"""python -m convert.diff [--json] [--config-dir FOLDER] A B [n_heads=N] [lora_scale=X]:
+are two checkpoints the same model?
 
 Each is a preset, a Hub id, a folder or a file, in any layout and format. Exits with 0, 1 if they differ, 2 for trouble.
 """
@@ -10,6 +11,8 @@ import signal
 import sys
 from collections.abc import Iterator
 
+from convert.config.options import config_folders, parse_options
+from convert.config.search import searching
 from convert.console.text import columns, print_json, printable, say
 from convert.errors import ConvertError, describe
 from convert.files.jsonfile import Json
@@ -18,17 +21,19 @@ SETTING = re.compile(r"(n_heads|lora_scale|device)=(.*)")
 
 
 def main(arguments: list[str]) -> int:
-    if {"-h", "--help"} & set(arguments):
-        say(__doc__)
-        return 0
-    settings = {found[1]: found[2] for found in map(SETTING.fullmatch, arguments) if found}
-    names = [argument for argument in arguments if argument != "--json" and not SETTING.fullmatch(argument)]
     try:
+        options = parse_options(arguments)
+        if options.help:
+            say(__doc__)
+            return 0
+        settings = {found[1]: found[2] for found in map(SETTING.fullmatch, options.settings) if found}
+        names = [name for name in options.settings if not SETTING.fullmatch(name) and "hydra.searchpath=" not in name]
         if len(names) != 2:
             raise ConvertError(f"Name two checkpoints: {__doc__.partition(':')[0]}")
         from convert.jobs.compare import compare
 
-        report = compare(names[0], names[1], settings)
+        with searching(config_folders(options)):
+            report = compare(names[0], names[1], settings)
     except Exception as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
@@ -56,7 +61,7 @@ def _rows(report: Json) -> Iterator[tuple[str, str]]:
         else:
             yield name, "{changed:,} of {values:,} values differ, by up to {largest:.3g}".format(**found)
     largest = report["logit_difference"]
-    yield "logits", "have other sizes" if largest is None else f"differ by up to {largest:.3g}"
+    yield "logits", "cannot be compared" if largest is None else f"differ by up to {largest:.3g}"
     for note in report["notes"]:
         yield "note", note
 

@@ -1,4 +1,4 @@
-"""Default folder names. Two different recipes never share one."""
+"""Default folder names. Recipes that give different models never share one."""
 
 import hashlib
 import os

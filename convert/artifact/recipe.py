@@ -40,13 +40,12 @@ class Recipe:
     @cached_property
     def adapter(self) -> Adapter | None:
         """The one named, or the one that lies in the source: that is never dropped."""
-        if ADAPTER_CONFIG not in self.named.sizes:
-            return Adapter(self.named_adapter) if self.named_adapter else None
-        if self.named_adapter and self.named_adapter.folder != self.named.folder:
+        beside = Adapter.beside(self.named)
+        if beside and self.named_adapter and self.named_adapter.folder != self.named.folder:
             raise ConvertError(
                 f"{self.named} holds an adapter of its own. Convert it first, then add adapter= to that."
             )
-        return Adapter(self.named)
+        return Adapter.named(self.named_adapter) if self.named_adapter else beside
 
     @cached_property
     def source(self) -> Source:
@@ -57,9 +56,16 @@ class Recipe:
         return source
 
     @cached_property
+    def adapter_folder(self) -> Repo | None:
+        """If it is not the source's. What a trainer saved there is newer than the source's own."""
+        if self.adapter and self.adapter.repo.folder != self.source.repo.folder:
+            return self.adapter.repo.only(tokenizer_files(self.adapter.repo))
+        return None
+
+    @cached_property
     def tokenizer(self) -> Repo | None:
         """One that takes the place of the source's own. Trainers save theirs with the adapter."""
-        adapter = self.adapter.repo if self.adapter and self.adapter.repo is not self.source.repo else None
+        adapter = self.adapter_folder
         return self.named_tokenizer or (adapter if adapter and Files.of(adapter).vocabularies else None)
 
     @cached_property
@@ -72,13 +78,18 @@ class Recipe:
     def source_files(self) -> list[str]:
         return list(dict.fromkeys([*tokenizer_files(self.source.repo), *self.source.files()]))
 
+    def adapter_files(self) -> list[str]:
+        return (
+            [*self.adapter.files(), *(self.adapter_folder.sizes if self.adapter_folder else ())] if self.adapter else []
+        )
+
     def begin_hashing(self) -> None:
         self.digests.begin(self.source.repo.folder, self.source_files())
 
     def check_inputs(self) -> None:
         self.source.repo.check(self.source_files(), self.digests)
         if adapter := self.adapter:
-            adapter.repo.check(adapter.files(), self.digests)
+            adapter.repo.check(self.adapter_files(), self.digests)
         if tokenizer := self.tokenizer:
             tokenizer.check(tokenizer_files(tokenizer), self.digests)
 
@@ -103,11 +114,9 @@ class Recipe:
         """Everything that the artifact's files depend on."""
         tokenizer, adapter = self.tokenizer, self.adapter
         return self._choices(dtype) | {
-            # Only where it is set, so that manifests without the key stay current.
-            **({"license": self.settings.license} if self.settings.license else {}),
             "tables": {name: table_digest(name) for name in tables},
             "source": self.source.repo.identity(self.source_files, self.digests),
-            "adapter": adapter and adapter.repo.identity(adapter.files, self.digests),
+            "adapter": adapter and adapter.repo.identity(self.adapter_files, self.digests),
             "tokenizer": tokenizer and tokenizer.identity(lambda: tokenizer_files(tokenizer), self.digests),
         }
 
@@ -121,6 +130,7 @@ class Recipe:
             "n_heads": settings.n_heads,
             "preset": self.preset.address if settings.lends_preset else None,
             "lora_scale": settings.lora_scale,
+            "license": settings.license,
             "labels": settings.labels,
             "chat_template": self.chat_template and hashlib.sha256(self.chat_template.encode()).hexdigest(),
             "approximate": settings.approximate,

@@ -1,6 +1,7 @@
 """The command line's options, under the names that Hydra gives them."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import NoReturn
 
 from convert.config.search import PRIMARY
@@ -24,3 +25,11 @@ def parse_options(arguments: list[str]) -> Namespace:
     parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
     parser.add_argument("--resolve", action="store_true")  # Hydra's users add it to --cfg, which here always does.
     return parser.parse_intermixed_args(arguments)
+
+
+def config_folders(options: Namespace) -> list[Path]:
+    if not options.config_dir and not any("hydra.searchpath" in setting for setting in options.settings):
+        return []  # Without importing Hydra, which --help does not need.
+    from convert.config.folders import find_folders
+
+    return find_folders(options.config_dir, options.config_name, options.settings)

@@ -22,6 +22,7 @@ from convert.errors import ConvertError
 from convert.files.jsonfile import Json
 from convert.formats import unpickle
 from convert.formats.sink import Sink
+from convert.formats.state_dict import state_dict
 from convert.formats.stored import Stored, mapped, view
 from convert.formats.stream import ALIGNMENT, Blocks
 from convert.tensors.encodings import Encoded
@@ -48,7 +49,7 @@ def read_zip(path: Path) -> Stored:
         raise unpickle.damaged(path, error) from error
     start = next((memory[at : at + 2] for at, record in spans.items() if record.filename.endswith("data.pkl")), b"")
     if _fits_in_memory(len(memory)):
-        return unpickle.state_dict(path, unpickle.load(path, start, map_location="cpu", mmap=True))
+        return state_dict(path, unpickle.load(path, start, map_location="cpu", mmap=True))
 
     def place(tensor: Tensor) -> Tensor:
         """torch's own map reserves memory for the whole file. On the meta device it only tells where the data is."""
@@ -58,11 +59,11 @@ def read_zip(path: Path) -> Stored:
         data = view(memory, offset, tensor.dtype, (spans[offset].file_size // tensor.itemsize,))
         return data.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
-    return unpickle.state_dict(path, unpickle.load(path, start, map_location="meta"), place)
+    return state_dict(path, unpickle.load(path, start, map_location="meta"), place)
 
 
 def read_legacy(path: Path, start: bytes) -> Stored:
-    return unpickle.state_dict(path, unpickle.load(path, start, map_location="cpu"))
+    return state_dict(path, unpickle.load(path, start, map_location="cpu"))
 
 
 def _fits_in_memory(size: int) -> bool:

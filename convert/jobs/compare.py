@@ -31,8 +31,10 @@ from convert.stages.gather import gather_text
 from convert.stages.probes import Side, difference, first_disagreement, probe
 from convert.stages.recognise import Checkpoint, Hints, recognise
 from convert.targets.registry import TARGETS
+from convert.tensors.encodings import dense
 from convert.tensors.lazy import Box, Lazy
 from convert.tensors.workers import block_workers
+from convert.text.files import MORE_TEMPLATES, TEMPLATE, VOCABULARIES
 from convert.text.tokenizer import Tokenizer
 
 NOT_COMPARED = ("drop_rate", "hf_dropout", "rope_freq", "rope_divisors")  # The last two are, through their effect.
@@ -43,6 +45,7 @@ class Opened:
     checkpoint: Checkpoint
     model: Model
     tokenizer: Tokenizer | None
+    unread: dict[str, bytes]  # Tokenizer files that can only be compared as they are.
 
     def hf_config(self) -> Json:
         return TARGETS["hf"].layout(self.checkpoint.family, self.model.spec).config(self.model)
@@ -64,7 +67,10 @@ def compare(first: str, second: str, settings: Mapping[str, str]) -> Json:
         found: Json = {
             "tensors": {name: change for name, change in tensors.items() if change},
             "config": _config_differences(one.spec, other.spec),
-            "tokenizer": list(_tokenizer_differences(a.tokenizer, b.tokenizer)),
+            "tokenizer": [
+                *_tokenizer_differences(a.tokenizer, b.tokenizer),
+                *(f"{name} differs" for name in a.unread | b.unread if a.unread.get(name) != b.unread.get(name)),
+            ],
         }
         largest = _logit_difference(a.checkpoint, b.checkpoint, device, pool.map)
     borrowers = [letter for letter, side in zip("AB", (a, b), strict=True) if side.checkpoint.uses_preset]
@@ -77,15 +83,17 @@ def _open(name: str, settings: Mapping[str, str], lender: Opened | None = None) 
     recipe = Recipe(compose(list(from_python({"model" if is_preset else "source": name, **settings}))), in_sweep=False)
     with closing(recipe.digests):
         download(recipe, None, Progress())
-        # The settings are for whichever side needs them.
-        stored, lora_scale = read_stored(recipe.source), recipe.settings.lora_scale
-        n_heads = None if stored.config else recipe.settings.n_heads
-        hints = Hints(n_heads, preset_config=lender.hf_config if lender and not n_heads else None)
+        stored, lora_scale, n_heads = read_stored(recipe.source), recipe.settings.lora_scale, recipe.settings.n_heads
+        hints = Hints(n_heads, preset_config=lender.hf_config if lender and not n_heads else None, may_be_unneeded=True)
         checkpoint = recognise(adapt(stored, recipe.adapter, lora_scale if has_book_lora(stored) else None), hints)
         model = pipeline.to_model(checkpoint)
         if isinstance(checkpoint.layout, GGUF):
-            return Opened(checkpoint, model, checkpoint.tokenizer(recipe.source.repo))
-        return Opened(checkpoint, model, gather_text(recipe, replace(checkpoint, uses_preset=False)).tokenizer)
+            return Opened(checkpoint, model, checkpoint.tokenizer(recipe.source.repo), {})
+        text = gather_text(recipe, replace(checkpoint, uses_preset=False))
+        unread = (MORE_TEMPLATES,) if text.tokenizer else (MORE_TEMPLATES, TEMPLATE, *VOCABULARIES)
+        return Opened(
+            checkpoint, model, text.tokenizer, {n: data for n, data in text.files.items() if n.startswith(unread)}
+        )
 
 
 def _alike(a: Opened, b: Opened) -> tuple[Model, Model]:
@@ -104,9 +112,12 @@ def _tensor_difference(a: Lazy | None, b: Lazy | None, map: Callable[..., Iterat
         return {"shapes": [tensor and list(tensor.shape) for tensor in (a, b)]}
 
     def of_block(box: Box) -> tuple[int, float]:
-        gaps = (a.read(box).float() - b.read(box)).abs_().nan_to_num_(torch.finfo(torch.float32).max)
-        largest = float(gaps.max())
-        return int(gaps.count_nonzero()) if largest else 0, largest
+        first, second = dense(a.read(box)).float(), dense(b.read(box)).float()
+        if first.equal(second):
+            return 0, 0.0
+        changed = ~torch.isclose(first, second, rtol=0, atol=0, equal_nan=True)
+        gaps = (first - second).abs_().nan_to_num_(torch.finfo(torch.float32).max)
+        return int(changed.sum()), float((gaps * changed).max())
 
     counts, gaps = zip(*map(of_block, a.blocks()), strict=True)
     return {"changed": sum(counts), "values": math.prod(a.shape), "largest": max(gaps)} if any(counts) else None
@@ -138,7 +149,7 @@ def _tokenizer_differences(a: Tokenizer | None, b: Tokenizer | None) -> Iterator
         yield f"{a.size:,} tokens in A, {b.size:,} in B"
     if others := [id_ for id_ in range(min(a.size, b.size)) if a.decode([id_]) != b.decode([id_])]:
         yield f"{len(others):,} ids stand for other text, the first being {others[0]}"
-    elif text := first_disagreement(a, b, min(a.size, b.size)):
+    elif text := first_disagreement(a, b, min(a.size, b.size), every_token=True):
         yield f"they give other ids for the text that begins {text[:40]!r}"
     if set(a.stop_ids) != set(b.stop_ids):
         yield f"stop tokens {a.stop_ids} in A, {b.stop_ids} in B"
@@ -154,4 +165,4 @@ def _logit_difference(
     tokens = probe(min(a.spec, b.spec, key=lambda spec: spec.context_length))
     sides = (Side(c.layout, c.config, Weights(c.tensors, device, map, updates=c.updates)) for c in (a, b))
     largest = difference(*(side.logits(tokens) for side in sides))["logit_error"]
-    return largest if math.isfinite(largest) else torch.finfo(torch.float32).max
+    return largest if math.isfinite(largest) else None

@@ -29,10 +29,17 @@ CHOICES = {
 @dataclass(frozen=True)
 class Adapter:
     repo: Repo
+    file: str | None = None  # Its weights, if the user named them.
+
+    @classmethod
+    def named(cls, repo: Repo) -> "Adapter":
+        return cls(repo, None if repo.chosen == ADAPTER_CONFIG else repo.chosen)
 
     @classmethod
     def beside(cls, repo: Repo) -> "Adapter | None":
-        return cls(repo) if ADAPTER_CONFIG in repo.sizes else None
+        return (
+            cls(repo, repo.chosen if repo.chosen in ADAPTER_WEIGHTS else None) if ADAPTER_CONFIG in repo.sizes else None
+        )
 
     @cached_property
     def config(self) -> Json:
@@ -51,10 +58,10 @@ class Adapter:
 
     @property
     def weights(self) -> str:
-        found = [name for name in ADAPTER_WEIGHTS if name in self.repo.sizes]
+        found = [name for name in (self.file, *ADAPTER_WEIGHTS) if name and name in self.repo.sizes]
         if self.config and not found:
             raise ConvertError(f"{self.repo} has an {ADAPTER_CONFIG} and no {' or '.join(ADAPTER_WEIGHTS)}.")
-        return self.repo.chosen if self.repo.chosen in found else found[0]
+        return found[0]
 
     def files(self) -> list[str]:
         return [ADAPTER_CONFIG, self.weights]

@@ -8,8 +8,8 @@ from convert.errors import ConvertError, report
 from convert.formats import safetensors
 from convert.formats.reading import read_weights
 from convert.formats.remedies import JOIN_RANKS, JOIN_ZERO
+from convert.formats.state_dict import AVERAGED
 from convert.formats.stored import Stored
-from convert.formats.unpickle import OTHER_COPY
 from convert.sources.hub import HubRepo
 from convert.sources.source import CONFIG, Source
 from convert.tensors import lazy
@@ -50,8 +50,8 @@ def unwrapped(stored: Stored) -> Stored:
     counters = [name for name, t in tensors.items() if t.shape == (1,) and t.dtype in (torch.int32, torch.int64)]
     tensors = {name: tensor for name, tensor in tensors.items() if name not in counters}
     left_out = [*stored.left_out, *(f"{name} (a counter)" for name in counters)]
-    owners = {name.partition(".")[0] for name in tensors}
-    if (copies := sorted(filter(OTHER_COPY.search, owners))) and len(copies) < len(owners):
+    owners = {name.partition(".")[0] for name in tensors if "." in name}
+    if (copies := sorted(filter(AVERAGED.search, owners))) and len(copies) < len(owners):
         tensors = {name: tensor for name, tensor in tensors.items() if name.partition(".")[0] not in copies}
         left_out += [f"{copy} (an averaged copy of the weights; the trained ones were taken)" for copy in copies]
     # A model has several parts, so a first name that all its tensors share is that of whatever holds it.

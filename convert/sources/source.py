@@ -16,6 +16,9 @@ SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 # What trainers save beside a model, and what macOS leaves beside any file.
 NO_MODEL = re.compile(r"(optimizer|scheduler|scaler|rng_state|random_states|training_args|adapter_model)[_\d]*\.|\._")
+STANDS_FOR_FOLDER = re.compile(
+    r"(tokenizer|tokenizer_config|generation_config|adapter_config|manifest)\.json|adapter_model\.\w+"
+)
 MAX_SHARDS = 10_000
 
 
@@ -56,10 +59,8 @@ class Source:
     @cached_property
     def _candidates(self) -> list[str]:
         names = self.repo.sizes
-        if self._named and not re.fullmatch(
-            r"(?!.*\.index\.).*\.json", self._named
-        ):  # Other JSON stands for its folder.
-            return [self._named] if self._named in names and not self._named.startswith("adapter_model.") else []
+        if self._named and not STANDS_FOR_FOLDER.fullmatch(self._named):
+            return [self._named] if self._named in names else []
         if self.repo.is_published:  # Its publisher means what transformers loads.
             for usual in (SAFETENSORS, PICKLES):
                 if found := [name for name in usual if name in names]:
@@ -86,7 +87,7 @@ class Source:
     def _index(self, name: str) -> dict[str, str]:
         index = self.repo.json(name).get("weight_map")
         if not index or not isinstance(index, dict) or not all(isinstance(v, str) for v in index.values()):
-            raise ConvertError(f"{name} has no weight_map from tensor names to files. Download it again.")
+            raise ConvertError(f"{name} is no index: it has no weight_map. A model's config is read only as {CONFIG}.")
         for shard in sorted(set(index.values())):
             if PurePath(shard).name != shard or shard == ".." or "\\" in shard:
                 raise ConvertError(f"{name} names the shard {shard!r}, outside its folder. Mend the index.")

@@ -58,6 +58,13 @@ def _with_the_books_layers(stored: Stored, scale: float | None) -> Stored:
 def _with_adapter(stored: Stored, adapter: Adapter, layout: Layout) -> Stored:
     saved = read_weights(adapter.repo.fetch(adapter.weights)).tensors
     saved = lazy.renamed(saved, lambda name: name.removeprefix("base_model.model.").replace(".base_layer.", "."))
+    # For a resized embedding that was trained whole, PEFT also saves the untrained one, and the trained one twice.
+    untrained = {
+        layout.name_for(n.replace(".original_module.", ".")): t for n, t in saved.items() if ".original_module." in n
+    }
+    saved = {
+        name: tensor for name, tensor in saved.items() if not re.search(r"\.(original_module|modules_to_save)\.", name)
+    }
     factors = {name: found for name in saved if (found := PEFT_FACTOR.fullmatch(name))}
     updates = {}
     for module, is_embedding in dict.fromkeys((found[1], bool(found[3])) for found in factors.values()):
@@ -75,7 +82,7 @@ def _with_adapter(stored: Stored, adapter: Adapter, layout: Layout) -> Stored:
         raise report("The adapter has tensors for layers that this model lacks:", strangers, "Name its own base model.")
     # Training an update, or a copy, of one of two tied matrices leaves the other as it was.
     embedding, head = layout.embedding_and_head
-    in_place = {name: tensor for name, tensor in whole.items() if not adapter.replaces(name)}
+    in_place = untrained | {name: tensor for name, tensor in whole.items() if not adapter.replaces(name)}
     if layout.ties(config) and not {embedding, head} <= tensors.keys():
         candidates = (part.get(name) for part in (in_place, tensors) for name in (embedding, head))
         tensors |= dict.fromkeys((embedding, head), shared) if (shared := next(filter(None, candidates), None)) else {}

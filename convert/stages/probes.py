@@ -85,11 +85,12 @@ def difference(expected: Tensor, found: Tensor) -> Json:
     }
 
 
-def first_disagreement(first: Tokenizer, second: Tokenizer, vocab_size: int) -> str | None:
+def first_disagreement(first: Tokenizer, second: Tokenizer, vocab_size: int, every_token: bool = False) -> str | None:
     """A text for which they give different ids. It is in Unicode's usual form, as llama.cpp assumes for Qwen."""
     known_words = first.decode(range(0, min(first.size, vocab_size), 1 + first.size // 200))
     special = " a".join(text for text, id_ in first.special.items() if id_ < vocab_size)
-    texts = (unicodedata.normalize("NFC", text) for text in (PROBE_TEXT, known_words, special))
+    words = (first.decode([id_]) for id_ in range(vocab_size if every_token else 0))
+    texts = (unicodedata.normalize("NFC", text) for text in (PROBE_TEXT, known_words, special, *words))
     return next((text for text in texts if text and _encoded(first, text) != _encoded(second, text)), None)
 
 

@@ -28,11 +28,13 @@ def describe(recipe: Recipe, plan: Plan, contents: Contents, written: Written) -
         source=source,
         tokenizer=_provenance(recipe, origin, tokenizer_files(origin)) if origin and is_borrowed else None,
         recipe=recipe.record([plan.source.layout.table, plan.fitted.layout.table], plan.fitted.encoding.name),
-        adapter=_provenance(recipe, adapter.repo, adapter.files()) if adapter else None,
+        adapter=_provenance(recipe, adapter.repo, recipe.adapter_files()) if adapter else None,
         files=written.files,
         libraries={"checkpoint-convert": __version__} | {name: version(name) for name in LIBRARIES},
         left_out=contents.left_out,
-        notes=plan.notes() + plan.fitted.target.notes(contents),
+        notes=([f"the LoRA adapter in {adapter.repo.name} is merged"] if adapter else [])
+        + plan.notes()
+        + plan.fitted.target.notes(contents),
     )
 
 

@@ -32,6 +32,7 @@ class Hints:
     n_heads: int | None = None
     labels: Sequence[str] | None = None
     preset_config: Callable[[], Json] | None = None
+    may_be_unneeded: bool = False  # As in a comparison, where they are for whichever side lacks a config.
 
 
 NO_HINTS = Hints()
@@ -96,7 +97,7 @@ def recognise(stored: Stored, hints: Hints = NO_HINTS) -> Checkpoint:
             causes.append("model= supplies nothing, since these weights have another architecture, width or depth.")
         raise ConvertError("\n".join([str(error), *causes])) from error
     spec = layout.architecture(config)
-    if hints.n_heads not in (None, spec.n_heads):
+    if hints.n_heads not in (None, spec.n_heads) and not hints.may_be_unneeded:
         raise ConvertError(
             f"n_heads={hints.n_heads} contradicts the model's config, which says {spec.n_heads}. "
             "Drop n_heads=, or correct that config."

@@ -16,6 +16,7 @@ LINES = [
     "",
     f'llama-completion -m {WEIGHTS} -p "Every effort moves" -n 30 --temp 0 -no-cnv',
 ]
+CHAT_LINES = [f"llama-completion -m {WEIGHTS} --jinja  # To chat."]
 
 
 class GGUF(Target):
@@ -42,7 +43,9 @@ class GGUF(Target):
         }
 
     def files(self, contents: Contents) -> dict[str, bytes]:
-        card = card_files(contents, "gguf", "llama.cpp and Ollama", "sh", LINES)
+        card = card_files(
+            contents, "gguf", "llama.cpp and Ollama", "sh", LINES + (CHAT_LINES if contents.text.chat_template else [])
+        )
         return card | {MODELFILE: modelfile(contents.text, WEIGHTS).encode()}
 
     def notes(self, contents: Contents) -> list[str]:

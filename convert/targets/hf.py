@@ -12,12 +12,13 @@ CLASSIFIER_LINES = [
     "",
     'model = AutoModelForSequenceClassification.from_pretrained(".")',
     'tokenizer = AutoTokenizer.from_pretrained(".")',
-    "model.config.pad_token_id = None  # Read the very last position, padding or not, as the book does.",
+]
+BOOK_PADDING_LINES = [
     "",
     "",
     "def classify(text, max_length, pad_token_id=50256):",
-    '    """max_length is the length that the training texts were padded to."""',
-    "    ids = tokenizer.encode(text)[: min(max_length, model.config.n_positions)]",
+    '    """As in the book: max_length is the length that the training texts were padded to, or 0 if they were not."""',
+    "    ids = tokenizer.encode(text)[: max_length or None][: model.config.n_positions]",
     "    ids += [pad_token_id] * (max_length - len(ids))",
     "    with torch.no_grad():",
     "        return model.config.id2label[model(torch.tensor([ids])).logits.argmax().item()]",
@@ -33,6 +34,8 @@ class HuggingFace(Target):
     def files(self, contents: Contents) -> dict[str, bytes]:
         dtype = dict.fromkeys(("dtype", "torch_dtype"), contents.encoding.name)  # Older releases read the second.
         config = contents.config | dtype | contents.text.token_ids
-        lines = CLASSIFIER_LINES if contents.spec.labels else LINES
+        lines = LINES
+        if contents.spec.labels:
+            lines = CLASSIFIER_LINES[1:] if contents.skips_padding else CLASSIFIER_LINES + BOOK_PADDING_LINES
         card = card_files(contents, "transformers", "Hugging Face transformers", "python", lines)
         return card | {CONFIG: json_bytes(config)} | contents.text.files

@@ -21,6 +21,11 @@ class Native(Target):
     def _lines(self, contents: Contents) -> list[str]:
         family, spec, is_pth = contents.family, contents.spec, contents.settings.format == "pth"
         weights = 'torch.load("model.pth", weights_only=True)' if is_pth else 'load_file("model.safetensors")'
+        position = (
+            "a text's last token, with no padding"
+            if contents.skips_padding
+            else "the last position, padded as in training"
+        )
         return [
             "import json",
             "import torch",
@@ -32,5 +37,5 @@ class Native(Target):
             f"model = {family.book_class}(config)",
             *(['model.out_head = torch.nn.Linear(config["emb_dim"], len(config["labels"]))'] if spec.labels else []),
             f"model.load_state_dict({weights}{', assign=True' if spec.n_experts else ''})",
-            *(["model.eval()  # Now classify_review, of chapter 6, can use it."] if spec.labels else []),
+            *([f"model.eval()  # Read the logits of {position}."] if spec.labels else []),
         ]

@@ -29,6 +29,11 @@ class Contents:
     text: Bundle
     left_out: list[str]
 
+    @property
+    def skips_padding(self) -> bool:
+        """Was this classifier trained as transformers trains one, on the last token that is not padding?"""
+        return self.text.token_ids["pad_token_id"] is not None
+
 
 class Target(ABC):
     layout_name: str

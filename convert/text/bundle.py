@@ -7,7 +7,7 @@ from convert.errors import ConvertError
 from convert.files.jsonfile import Json, json_bytes
 from convert.sources.repo import Repo
 from convert.text import generation
-from convert.text.chat import compile_template
+from convert.text.chat import compile_template, load_chat_template
 from convert.text.choice import Candidate, choose
 from convert.text.export import export
 from convert.text.files import GENERATION, SETTINGS, Files
@@ -38,7 +38,9 @@ def bundle(
     vocab_size: int,
     context_length: int,
     chat_template: str | None,
+    newer: Repo | None = None,
 ) -> Bundle:
+    """The generation settings of `newer`, an adapter's folder, take the place of the source's."""
     found, left_out = choose(own, named, stock, model_config, vocab_size)
     if chat_template is not None:
         if found is None:
@@ -46,7 +48,7 @@ def bundle(
         compile_template(chat_template)
     is_own = found is not None and found.files.repo is own and not named
 
-    saved = own.json(GENERATION) if GENERATION in own.sizes else None
+    saved = next((repo.json(GENERATION) for repo in (newer, own) if repo and GENERATION in repo.sizes), None)
     stated = {key: id_list((saved or {}).get(key)) or id_list(model_config.get(key)) for key in TOKEN_IDS}
     ids = generation.within_vocabulary(stated, vocab_size)
     settings = generation.sampling_settings(model_config, saved)
@@ -54,7 +56,7 @@ def bundle(
     if found:
         is_described = is_own and (saved is not None or bool(model_config))
         its_ids = generation.tokenizers_ids(found.tokenizer, found.settings, vocab_size, is_described)
-        ids = its_ids if is_own else generation.joined(its_ids, ids)
+        ids = its_ids if is_own and not newer else generation.joined(its_ids, ids)
         asked, settings = settings, generation.within_context(settings, context_length)
         left_out += [
             f"{key}={asked[key]} (past the context)" for key in asked if asked[key] not in (settings.get(key), None)
@@ -67,13 +69,16 @@ def bundle(
         pads = id_list(model_config.get("pad_token_id"))
         token_ids["pad_token_id"] = next((id_ for id_ in pads if 0 <= id_ < vocab_size), None)
     tokenizer = found.tokenizer if found else None
+    shipped_template = tokenizer.chat_template if tokenizer and chat_template is None else chat_template
+    if named and not shipped_template and load_chat_template(own):
+        left_out.append("the source's chat template (it goes with its own tokenizer; chat_template= names one)")
     return Bundle(
         files=files | {GENERATION: json_bytes(settings | generation.as_saved(ids))},
         token_ids=token_ids,
         origin=origin,
         left_out=[*left_out, *_stale(stated, ids), *_withheld(own, found)],
         tokenizer=tokenizer,
-        chat_template=tokenizer.chat_template if tokenizer and chat_template is None else chat_template,
+        chat_template=shipped_template,
         sampling=settings,
         stop_ids=ids["eos_token_id"],
     )

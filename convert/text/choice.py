@@ -7,7 +7,7 @@ from convert.errors import ConvertError
 from convert.files.jsonfile import Json
 from convert.sources.repo import Repo
 from convert.text.faults import NoTokenizer, OtherKind
-from convert.text.files import GENERATION, SETTINGS, TEMPLATE, Files
+from convert.text.files import GENERATION, MODEL_CONFIG, SETTINGS, TEMPLATE, Files
 from convert.text.settings import Settings, read_settings
 from convert.text.tokenizer import Tokenizer, read_tokenizer
 
@@ -32,7 +32,8 @@ def choose(
         return found, []
     passed_over, files = [], Files.of(own)
     found = _read(files, model_config)
-    if not (fault := _misfit(found, vocab_size, is_bare=not model_config and GENERATION not in files)):
+    is_artifact = GENERATION in files and MODEL_CONFIG in files
+    if not (fault := _misfit(found, vocab_size, is_bare=not model_config and not is_artifact)):
         return found, []
     if names := files.vocabularies or [name for name in (SETTINGS, TEMPLATE) if name in files]:
         passed_over.append(f"{', '.join(names)} beside the weights ({fault})")

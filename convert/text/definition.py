@@ -5,12 +5,11 @@ import re
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from convert.files.jsonfile import Json
-from convert.sources.repo import Repo
 from convert.text import bpe, sentencepiece
 from convert.text.faults import NoTokenizer, OtherKind, damaged, parsing
 from convert.text.files import DEFINITION, MERGES, MODEL, SETTINGS, VOCAB, WORD_PIECES, Files
 from convert.text.privacy import shareable_definition
-from convert.text.settings import GENERIC, Settings, read_settings
+from convert.text.settings import GENERIC, Settings
 
 END_OF_TEXT = "<|endoftext|>"
 GPT2, QWEN, LLAMA, BERT = "GPT2Tokenizer", "Qwen2Tokenizer", "LlamaTokenizer", "BertTokenizer"
@@ -22,12 +21,6 @@ CLASS_ROLES = {
 }
 NEED_NO_VOCABULARY = ("ByT5Tokenizer", "CanineTokenizer", "PerceiverTokenizer")
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-
-
-def load_definition(repo: Repo) -> Tokenizer:
-    """With its added tokens and its start token, and without padding or truncation."""
-    files = Files.of(repo)
-    return define(files, read_settings(files))[0]
 
 
 def define(files: Files, settings: Settings) -> tuple[Tokenizer, str]:
@@ -57,7 +50,7 @@ def _pipeline(files: Files, settings: Settings) -> tuple[Tokenizer, str]:
     if VOCAB in files and MERGES in files and kind in (None, GPT2, QWEN):
         kind = kind or settings.implied_class or GPT2
         with parsing(files, f"{VOCAB} or {MERGES}"):
-            model = models.BPE.from_file(*(str(files.repo.fetch(name)) for name in (VOCAB, MERGES)))
+            model = models.BPE.from_file(*(str(files.repo.fetch(files.names[name])) for name in (VOCAB, MERGES)))
         return bpe.from_merges(model, kind == QWEN, bool(options.get("add_prefix_space"))), kind
     if MODEL in files and kind in (None, GENERIC, LLAMA):
         with parsing(files, MODEL):

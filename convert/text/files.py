@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from convert.errors import ConvertError
 from convert.files.jsonfile import Json
 from convert.sources.repo import Repo
 
@@ -24,7 +25,8 @@ KINDS = {".json": DEFINITION, ".txt": WORD_PIECES, ".model": MODEL, ".tiktoken":
 
 def tokenizer_files(repo: Repo) -> list[str]:
     """All that a bundle may read. config.json is among them, for its tokenizer class and token ids."""
-    return [name for name in repo.sizes if _is_standard(name) or name == _chosen_vocabulary(repo)]
+    chosen = _chosen_vocabulary(repo)
+    return [name for name in repo.sizes if _is_standard(name) or name == chosen or name in _pair(chosen).values()]
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,18 @@ class Files:
     def named(cls, repo: Repo) -> "Files":
         """Where the user named a vocabulary file, the other vocabularies beside it do not count."""
         folder, chosen = cls.of(repo), _chosen_vocabulary(repo)
+        if chosen is None and repo.chosen not in (None, *COMPANIONS):
+            raise ConvertError(f"tokenizer={repo} must be a folder, or a file whose name ends in {', '.join(KINDS)}.")
         if chosen is None:
             return folder
         companions = {name: name for name in folder.names if name not in VOCABULARIES}
-        if chosen in (VOCAB, MERGES):
-            return cls(repo, companions | {name: name for name in (VOCAB, MERGES) if name in folder})
+        pair = {usual: name for usual, name in _pair(chosen).items() if name in repo.sizes}
         if chosen in VOCABULARIES:
-            return cls(repo, companions | {chosen: chosen})
+            return cls(repo, companions | (pair or {chosen: chosen}))
         # The settings in a folder describe the vocabulary that has the standard name.
-        return cls(repo, ({} if folder.vocabularies else companions) | {KINDS[PurePath(chosen).suffix]: chosen})
+        return cls(
+            repo, ({} if folder.vocabularies else companions) | (pair or {KINDS[PurePath(chosen).suffix]: chosen})
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self.names
@@ -64,6 +69,12 @@ class Files:
 
     def json(self, name: str) -> Json:
         return self.repo.json(self.names[name]) if name in self else {}
+
+
+def _pair(chosen: str | None) -> dict[str, str]:
+    """A vocabulary goes with its merges, also under a prefix: my-vocab.json and my-merges.txt."""
+    prefix = next((chosen.removesuffix(name) for name in (VOCAB, MERGES) if chosen and chosen.endswith(name)), None)
+    return {} if prefix is None else {name: prefix + name for name in (VOCAB, MERGES)}
 
 
 def _is_standard(name: str) -> bool:

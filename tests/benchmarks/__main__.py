@@ -1,30 +1,38 @@
 """make bench [ARGS="SECTION... --rounds N"]: prints the tables of docs/performance.md. Linux only."""
 
 import argparse
+import os
 import shutil
 
-from tests.benchmarks import breadth, peers
-from tests.benchmarks.measure import OUT, WORK
+from huggingface_hub import constants
 
-SECTIONS = {
+from tests.benchmarks import breadth, peers
+from tests.benchmarks.measure import ASSETS, GENERATED, OUT
+
+USUAL = {
     "job": peers.whole_job,
     "conversion": peers.conversion,
-    "wide": breadth.wide,
-    "scale": breadth.scale,
+    "gguf": peers.gguf,
+    "lora": peers.lora,
+    "rerun": peers.rerun,
 }
+SECTIONS = USUAL | {"wide": breadth.wide, "scale": breadth.scale, "gpu": peers.gpu}
 
 
 def clear():
-    for folder in (OUT, WORK / "generated"):
+    for folder in (OUT, GENERATED):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("sections", nargs="*", default=["job", "conversion"], help=", ".join(SECTIONS))
+parser.add_argument("sections", nargs="*", default=list(USUAL), help=", ".join(SECTIONS))
 parser.add_argument("--rounds", type=int, default=3)
-arguments = parser.parse_args()
-WORK.mkdir(exist_ok=True)
-for section in [SECTIONS[name] for name in arguments.sections]:
+parser.add_argument("--device", default="cuda", help="for the gpu section")
+options = parser.parse_args()
+# The benchmark forgets the hashes that it has seen, so it keeps them apart from the user's.
+constants.HF_ASSETS_CACHE = os.environ["HF_ASSETS_CACHE"] = str(ASSETS)
+for section in [SECTIONS[name] for name in options.sections]:
     clear()
-    section(arguments.rounds)
+    GENERATED.mkdir(parents=True)
+    section(options)
 clear()

@@ -53,11 +53,22 @@ def load_save(source, out):
     return model
 
 
-def load_save_generate(source, out):
+def merge_save(source, out, adapter):
+    from peft import PeftModel
+    from transformers import AutoModelForCausalLM
+
+    PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(source), adapter).merge_and_unload().save_pretrained(
+        out
+    )
+
+
+def load_save_generate(source, out, device="cpu"):
     from transformers import AutoTokenizer
 
-    model, tokenizer = load_save(source, out), AutoTokenizer.from_pretrained(source)
-    ids = model.generate(**tokenizer(PROMPT, return_tensors="pt"), max_new_tokens=NEW_TOKENS, do_sample=False)
+    model, tokenizer = load_save(source, out).to(device), AutoTokenizer.from_pretrained(source)
+    ids = model.generate(
+        **tokenizer(PROMPT, return_tensors="pt").to(device), max_new_tokens=NEW_TOKENS, do_sample=False
+    )
     print(tokenizer.decode(ids[0]))
 
 

@@ -5,12 +5,16 @@ import sys
 
 import torch
 
-from tests.benchmarks.inputs import LLAMA3_8B, generated, published
-from tests.benchmarks.measure import OUT, WORK, measure, ours, print_table
+from tests.benchmarks.inputs import LLAMA3_8B, XL, generated, lora_adapter, published
+from tests.benchmarks.measure import GENERATED, OUT, measure, ours, print_table
+from tests.benchmarks.peers import NO_SAMPLE
 
 TINY = {"n_embd": 64, "n_layer": 2, "n_head": 2}
 LARGE = {"n_embd": 1280, "n_layer": 36, "n_head": 20}
-XL = {"n_embd": 1600, "n_layer": 48, "n_head": 25}
+SETTINGS = (
+    *("dry_run=true", "dtype=bfloat16", "format=safetensors", "chat_template=alpaca sample.chat=true"),
+    *("target=gguf", "target=gguf dtype=float16", "target=gguf dtype=q4_0", "target=gguf dtype=q8_0"),
+)
 LONG_PROMPT = "sample.prompt=" + "Every effort moves you a little further along the road. " * 90
 
 
@@ -22,7 +26,7 @@ def kinds_of_work(name, source, sizes):
     def python(code):
         return [sys.executable, "-c", f"import sys, convert; {code}", source, OUT]
 
-    kept, plain = WORK / "generated" / f"{name}-artifact", f"source={source}"
+    kept, plain = GENERATED / f"{name}-artifact", f"source={source}"
     make = ["make", "convert", "DEVICE=cpu", f"ARGS=source='{source}' out='{OUT}'"]
     measure(ours(plain))  # Warms the caches.
     yield "`convert.run`", measure(python("convert.run(source=sys.argv[1], out=sys.argv[2], device='cpu')"))
@@ -34,14 +38,25 @@ def kinds_of_work(name, source, sizes):
     yield "A new sample of 200 tokens", measure(ours(plain, "sample.max_new_tokens=200"), fresh=False)
     yield "A new sample from 990 tokens", measure(ours(plain, LONG_PROMPT), fresh=False)
     OUT.rename(kept)
-    for setting in ("dry_run=true", "dtype=bfloat16", "dtype=float16", "format=safetensors", "target=native-kv"):
-        yield f"`{setting}`", measure(ours(plain, setting))
+    for settings in SETTINGS:
+        yield f"`{settings}`", measure(ours(plain, *settings.split()))
+    yield "`convert.load` of that GGUF (holds the model)", measure(python("convert.load(sys.argv[2])"), fresh=False)
+    yield (
+        "`convert.diff`, source and artifact",
+        measure([sys.executable, "-m", "convert.diff", source, kept], fresh=False),
+    )
+    adapter = lora_adapter(source)
+    yield "`adapter=`, rank 16", measure(ours(plain, f"adapter={adapter}"))
+    bare = (kept / "model.pth").rename(GENERATED / "bare.pth")
+    yield (
+        "A bare `model.pth`, with `n_heads=`, to `target=hf`",
+        measure(ours(f"source={bare}", f"n_heads={sizes['n_head']}", "target=hf")),
+    )
+    bare.rename(kept / "model.pth")
     yield "Native to `target=hf`", measure(ours(f"source={kept}", "target=hf"))
-    yield "Native to native, bfloat16", measure(ours(f"source={kept}", "dtype=bfloat16"))
     shutil.rmtree(kept)
     for label, options in {
         "Sharded safetensors": {"shard_bytes": 500e6},
-        "Zip `.bin`": {"as_bin": True},
         "Sharded `.bin`": {"as_bin": True, "shard_bytes": 500e6},
     }.items():
         folder = generated("kind", "gpt2", sizes, torch.float32, **options)
@@ -57,22 +72,21 @@ def wide(_):
 
 
 def scale(_):
-    def llama(layers):
-        return "llama", LLAMA3_8B | {"num_hidden_layers": layers}, torch.bfloat16, 2e9
+    def line(name, source, *settings):
+        gigabytes = sum(path.stat().st_size for path in source.iterdir()) / 1e9
+        run = measure(ours(f"source={source}", *settings))
+        assert run.output or "sample" not in run.stages, "The sample was skipped."
+        return [name, f"{gigabytes:.1f}", f"`{' '.join(settings)}`", *cells(run)]
 
     def lines():
-        for name, shape, variants in [
-            ("gpt2-xl", ("gpt2", XL, torch.float32), [[f"dtype={d}"] for d in ("float32", "bfloat16", "float16")]),
-            *((f"Llama 3 8B, {n} of 32 layers", llama(n), [["sample.max_new_tokens=0"]]) for n in (8, 16)),
-            ("Llama 3 8B", llama(32), [["sample.max_new_tokens=0"], ["dtype=source"]]),
-        ]:
-            shutil.rmtree(OUT, ignore_errors=True)
-            folder = generated("scale", *shape)
-            gigabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e9
-            for settings in variants:
-                run = measure(ours(f"source={folder}", *settings))
-                assert run.output or "sample" not in run.stages, "The sample was skipped."
-                yield [name, f"{gigabytes:.1f}", f"`{settings[0]}`", *cells(run), f"{run.seconds / gigabytes:.1f}"]
-            shutil.rmtree(folder)
+        source = generated("scale", "gpt2", XL, torch.float32, 2e9)
+        yield line("gpt2-xl", source, "dtype=float32")
+        shutil.rmtree(source)
+        source = generated("scale", "llama", LLAMA3_8B, torch.bfloat16, 2e9)
+        yield line("Llama 3 8B", source, "dtype=source")
+        yield line("Llama 3 8B", source, "target=gguf", "dtype=q8_0", NO_SAMPLE)
+        yield line("Llama 3 8B", source, "dtype=float32", "verify=false", NO_SAMPLE)
+        shutil.rmtree(source)
+        yield line("That one `.pth`", OUT.rename(source), "target=hf", "dtype=bfloat16", "verify=false", NO_SAMPLE)
 
-    print_table("Scale, on generated weights", ["Shapes", "GB", "Setting", "Seconds", "MiB", "Seconds a GB"], lines())
+    print_table("Scale, on generated weights", ["Shapes", "GB", "Settings", "Seconds", "MiB"], lines())

@@ -12,10 +12,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from tests.support.commands import ROOT
 
 WORK = ROOT / ".bench"
-OUT = WORK / "out"
+OUT, GENERATED, ASSETS = WORK / "out", WORK / "generated", WORK / "assets"
 
 
 @dataclass
@@ -30,6 +32,11 @@ def ours(*settings):
     return [sys.executable, "-m", "convert", "device=cpu", f"out={OUT}", *settings]
 
 
+def first_use(command):
+    """As if no file had been hashed before."""
+    return ["sh", "-c", 'rm -rf "$0" && exec "$@"', ASSETS / "checkpoint-convert/default/sha256", *command]
+
+
 def anonymous_mib(pid):
     """RssAnon of a process and its descendants."""
     with suppress(OSError, TypeError):
@@ -40,14 +47,16 @@ def anonymous_mib(pid):
     return 0
 
 
-def measure(command, fresh=True):
+def measure(command, fresh=True, cwd=ROOT, warm_bytes=0):
     if fresh:
         shutil.rmtree(OUT, ignore_errors=True)
     os.sync()  # Or this run would wait for what the last one left unwritten.
+    # A virtual machine gives idle memory back to its host, and is slow to get it again. So all start with it at hand.
+    np.ones(warm_bytes, np.uint8)
     env = os.environ | {"HF_HUB_OFFLINE": "1", "TIKTOKEN_CACHE_DIR": ""}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started, peak = time.perf_counter(), 0
-        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=err, env=env, cwd=ROOT)
+        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=err, env=env, cwd=cwd)
         while process.poll() is None:
             peak = max(peak, anonymous_mib(process.pid))
             time.sleep(0.01)
@@ -61,16 +70,17 @@ def measure(command, fresh=True):
     return Measured(seconds, peak, stages, output)
 
 
-def take_turns(commands, rounds):
-    """Median times and the highest memory, after one round that warms the caches and is not counted."""
-    runs = {name: [] for name in commands}
-    for _ in range(1 + rounds):
+def take_turns(commands, rounds, source):
+    """Median times and the highest memory, with the source in the page cache."""
+    runs, files = {name: [] for name in commands}, list(source.glob("*.safetensors"))
+    for _ in range(rounds):
         for name, command in commands.items():
-            runs[name].append(measure(command))
-    return {name: _summarised(measured[1:]) for name, measured in runs.items()}
+            subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
+            runs[name].append(measure(command, warm_bytes=min(8 * 2**30, 2 * sum(f.stat().st_size for f in files))))
+    return {name: summarised(measured) for name, measured in runs.items()}
 
 
-def _summarised(runs):
+def summarised(runs):
     stages = {name: statistics.median(run.stages[name] for run in runs) for name in runs[0].stages}
     return Measured(
         statistics.median(run.seconds for run in runs), max(run.mib for run in runs), stages, runs[0].output

@@ -1,5 +1,7 @@
 """Classifiers, between the book's class and GPT2ForSequenceClassification, and other heads with a bias."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
@@ -75,3 +77,16 @@ def test_a_language_models_head_bias_is_dropped_only_on_request(refused, target)
     assert result.verification["approximation"]["logit_error"] == pytest.approx(
         model.out_head.bias.abs().max().item(), 1e-3
     )
+
+
+def test_the_card_pads_only_a_classifier_that_was_trained_so(tmp_path):
+    config = transformers.GPT2Config(**SIZES["gpt2"], vocab_size=257, pad_token_id=256, eos_token_id=256)
+    source = save(transformers.GPT2ForSequenceClassification(config), tmp_path / "source")
+    card = card_names(convert.run(source=source, target="hf").folder)
+    assert (card["model"].config.pad_token_id, "classify" in card) == (256, False)
+
+    with_head(2)
+    Path("tokenizer_config.json").write_text('{"pad_token": "<|endoftext|>", "eos_token": null, "bos_token": null}')
+    for start in ("model.pth", convert.run(source="model.pth", n_heads=4).folder):
+        card = card_names(convert.run(source=start, n_heads=4, target="hf").folder)
+        assert (card["model"].config.pad_token_id, "classify" in card) == (None, True)

@@ -1,6 +1,7 @@
 """python -m convert.diff"""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -82,3 +83,31 @@ def test_gpt2_small_its_native_artifact_and_its_gguf_are_the_same():
         file.seek(-4000, 2)
         file.write(b"\0\0\0\0")
     assert "1 of " in python("-m", "convert.diff", "gpt2-small", as_gguf).stdout
+
+
+def test_a_missing_merge_an_extra_template_and_a_nan(source, tmp_path, compared):
+    definition = json.loads(byte_tokenizer().to_str())
+    definition["model"]["vocab"]["zq"] = definition["model"]["vocab"].pop("~")
+    edit_tensors(source, lambda tensors: tensors["transformer.ln_f.bias"][0].fill_(torch.nan))
+    (source / "tokenizer.json").write_text(json.dumps(definition))
+    other = shutil.copytree(source, tmp_path / "other")
+    assert compared(source, other)["same"]
+    definition["model"]["merges"] = [["z", "q"]]
+    (other / "tokenizer.json").write_text(json.dumps(definition))
+    (other / "additional_chat_templates").mkdir()
+    (other / "additional_chat_templates/tool.jinja").write_text("{{ tools }}")
+    merge, template = compared(source, other)["tokenizer"]
+    assert "other ids" in merge
+    assert "tool.jinja differs" in template
+
+
+def test_own_tables_and_a_typed_head_count(source, compared):
+    folder = convert.run(source=source).folder
+    edit_tensors(source, lambda tensors: tensors | {"loss_scale": torch.ones(1)})
+    Path("mine/mapping").mkdir(parents=True)
+    Path("mine/mapping/gpt2.yaml").write_text("{extends: gpt2, ignore: [loss_scale]}")
+    assert "extra: loss_scale" in compared(source, folder)["reason"]
+    assert compared("--config-dir", "mine", source, folder)["same"]
+    torch.save(state_dict(folder), "model.pth")
+    Path("config.json").write_text('{"lr": 0.1}')
+    assert compared("model.pth", folder, "n_heads=4")["config"]["n_heads"] == [4, 2]

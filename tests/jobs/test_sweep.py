@@ -73,7 +73,6 @@ def test_jobs_that_would_share_a_folder_are_refused(source, refused):
     assert "would share a folder" in message
     assert f"experiment=a source={source} and experiment=b" in message
     assert "would share a folder" in refused("-m", "model=gpt2,gpt2-small")
-    assert "would share a folder" in refused("-m", "model=gpt2,distilgpt2", f"source={source}")
     assert "matches nothing" in refused("-m", "+experiment=glob(*)")
 
 

@@ -1,6 +1,7 @@
 """Which files are the model, and what happens when they change."""
 
 import os
+import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch.utils.serialization
 
 import convert
 from convert import pipeline
-from tests.support.models import as_bin, assert_same_logits, book_model, hf_model, save
+from tests.support.models import as_bin, assert_same_logits, book_model, byte_tokenizer, hf_model, save
 
 
 @pytest.fixture
@@ -90,3 +91,22 @@ def test_calls_from_threads_leave_the_callers_state_alone(source, model):
         results = list(pool.map(lambda n: convert.run(source=source, out=Path(str(n)), dtype="bf16"), range(8)))
     assert {result.status for result in results} == {"built"}
     assert state() == before
+
+
+def test_a_named_file_is_used_or_refused_but_never_passed_over(source, refused):
+    for name in ("config", "tokenizer"):
+        shutil.copy(source / f"{name}.json", source / f"{name}.new")
+    shutil.copy(source / "config.json", source / "config-v2.json")
+    assert "read only as config.json" in refused(f"source={source / 'config-v2.json'}")
+    assert "name ends in" in refused(f"source={source}", f"tokenizer={source / 'tokenizer.new'}")
+    (source / "chat_template.jinja").write_text("{{ messages }}")
+    byte_tokenizer().model.save(".", "my")
+    result = convert.run(source=source, tokenizer="my-vocab.json", target="hf")
+    assert (result.folder / "vocab.json").read_bytes() == Path("my-vocab.json").read_bytes()
+    assert "the source's chat template" in result.left_out[0]
+
+
+def test_a_stray_generation_config_does_not_vouch_for_a_tokenizer(tmp_path):
+    large = save(hf_model(vocab_size=2000), tmp_path / "large")
+    (large / "config.json").unlink()
+    assert "it has 257 tokens" in convert.run(source=large, n_heads=2).left_out[0]

@@ -51,6 +51,7 @@ def prefixed(prefix, model):
 PLAIN_DATA = {
     "a NumPy mean": lambda: np.mean([3.0, 3.5]),
     "NumPy's random state": np.random.get_state,
+    "torch's version": lambda: torch.__version__,
     "arguments": lambda: argparse.Namespace(out=Path("runs"), started=datetime.datetime(2024, 1, 1)),
     "a Hydra config": lambda: OmegaConf.create({"lr": 0.1, "sizes": [1, 2], "inner": {"a": None}}),
     "the Trainer's arguments": lambda: transformers.TrainingArguments("runs", use_cpu=True),
@@ -86,9 +87,12 @@ def test_an_averaged_models_counter():
 
 def test_an_ema_copy_is_named_and_taken_only_if_it_is_alone():
     nested = converted({"model": book().state_dict(), "model_ema": book(1).state_dict()}, book())
-    assert nested.left_out == ["model_ema (another copy of the weights; model was taken)"]
+    assert nested.left_out == ["model_ema (other weights; model was taken)"]
     flat = converted({"state_dict": prefixed("model.", book()) | prefixed("ema.module.", book(1))}, book())
     assert "the trained ones were taken" in flat.left_out[0]
+    assert (
+        "gpt was taken" in converted({"EMAModel": book(1).state_dict(), "gpt": book().state_dict()}, book()).left_out[0]
+    )
     converted({"ema": book(1).state_dict(), "step": 1}, book(1))
 
 
@@ -123,7 +127,7 @@ def test_nanogpt(bias, refused):
 def test_a_distributed_checkpoint_is_joined_by_the_command_given(source, model, refused):
     (source / "model.safetensors").unlink()
     with pytest.warns(UserWarning, match="single process"):
-        dcp.save({"model": model.state_dict()}, checkpoint_id=source / "it's here", no_dist=True)
+        dcp.save({"app": {"model": model.state_dict()}}, checkpoint_id=source / "it's here", no_dist=True)
     torch.save({"last_epoch": 3}, source / "scheduler.pt")
     command = shlex.split(refused(f"source={source}").splitlines()[-1])
     assert python(*command[1:]).returncode == 0
@@ -134,12 +138,13 @@ def test_a_distributed_checkpoint_is_joined_by_the_command_given(source, model, 
     ("files", "words"),
     [
         ({"model.pth": {"_fsdp_wrapped_module._flat_param": torch.ones(9)}}, "one rank's part"),
-        ({f"model_rank_{n}.pt": {"a": torch.ones(1)} for n in range(2)}, "one file for each rank"),
+        ({f"model_rank_{n}.pt": {"a.b": torch.ones(1)} for n in range(2)}, "one file for each rank"),
         ({"pytorch_model.bin": {"wte.weight": torch.ones(0)}}, "zero_to_fp32.py"),
         (
             {"consolidated.00.pth": {"tok_embeddings.weight": torch.ones(2, 2), "norm.weight": torch.ones(2)}},
             "Meta's own",
         ),
+        ({"two.pth": {key: {"a.b": torch.ones(1)} for key in ("best", "last")}}, "could be the model: best, last"),
         ({"final.weights": {"a": torch.ones(30_000)}}, "If final.weights is the model"),
         (
             {"gemma.pth": {"tok_emb.weight": torch.ones(2, 2), "blocks.0.ff.fc1.weight": torch.ones(2, 2)}},

@@ -84,10 +84,11 @@ def test_beside_the_weights_or_alone_it_is_found_and_is_part_of_the_recipe(sourc
     assert_same_logits(convert.load(source)[0], model)
 
 
-def test_an_adapter_with_added_tokens(source, model):
+@pytest.mark.parametrize("saved", [None, ["wte"], ["wte", "lm_head"]], ids=str)
+def test_an_adapter_with_added_tokens(source, model, saved):
     model.resize_token_embeddings(260, mean_resizing=False)
     model.name_or_path = model.config._name_or_path = str(source)
-    grown = tuned(model, "gpt2", "adapter")
+    grown = tuned(model, "gpt2", "adapter", modules_to_save=saved)
     grown.save_pretrained("adapter", save_embedding_layers=True)
     assert_same_logits(book_model(convert.run(source=source, adapter="adapter").folder), grown, vocabulary=260)
 
@@ -138,3 +139,18 @@ def test_the_books_layers_need_their_scale(refused, qkv_bias):
     assert all(words in message for words in ("rank 3", "lora_scale=", "alpha / 3"))
     assert "has none" in refused("source=plain.pth", "n_heads=4", "lora_scale=2")
     assert_same_logits(load_hf(convert.run(source="model.pth", n_heads=4, lora_scale=2, target="hf").folder), model)
+
+
+def test_the_named_file_and_what_the_trainer_saved_beside_it(source, model):
+    best = tuned(model, "gpt2", "adapter")
+    Path("adapter/adapter_model.safetensors").rename("best.safetensors")
+    tuned(model, "gpt2", "adapter")
+    Path("best.safetensors").rename("adapter/best.safetensors")
+    Path("adapter/chat_template.jinja").write_text("{{ messages[0].content }}")
+    Path("adapter/generation_config.json").write_text('{"eos_token_id": [256, 7], "do_sample": true, "top_k": 3}')
+    result = convert.run(source=source, adapter="adapter/best.safetensors", target="hf")
+    exported = load_hf(result.folder)
+    assert_same_logits(exported, best)
+    assert (exported.generation_config.eos_token_id, exported.generation_config.top_k) == ([256, 7], 3)
+    assert transformers.AutoTokenizer.from_pretrained(result.folder).chat_template == "{{ messages[0].content }}"
+    assert result.notes == ["the LoRA adapter in best.safetensors is merged"]

@@ -13,7 +13,6 @@ from transformers import AutoTokenizer
 import convert
 from convert.errors import ConvertError, describe
 from convert.sources.local import LocalRepo
-from convert.text.definition import load_definition
 from convert.text.tokenizer import NoTokenizer, load_tokenizer
 from tests.support.models import END, edit_json, hf_model, read_json, save, state_dict
 from tests.support.vocabularies import ROOM, ROUTES, definition, merges, pieces, put_json, ranks, word_pieces
@@ -58,7 +57,7 @@ def test_the_source_the_export_and_we_give_the_same_ids(kind, tmp_path):
     expected, result = ids(AutoTokenizer.from_pretrained(source)), there_and_back(source)
     assert ids(AutoTokenizer.from_pretrained(result.folder)) == expected
     assert ids(load_tokenizer(LocalRepo(result.folder))) == ids(load_tokenizer(LocalRepo(source))) == expected
-    whole = tokenizers.Tokenizer.from_str(load_definition(LocalRepo(source)).to_str())
+    whole = tokenizers.Tokenizer.from_str(load_tokenizer(LocalRepo(source)).definition())
     assert [whole.encode(text).ids for text in TEXTS] == expected
     assert result.sample
 
@@ -81,7 +80,7 @@ def test_a_word_tokenizer_is_not_rebuilt_as_gpt2s(is_bare, tmp_path):
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     words.save(str(source / "tokenizer.json"))
     exported = AutoTokenizer.from_pretrained(convert.run(source=source, n_heads=2, target="hf").folder)
-    assert exported(["Every effort moves", "moves"], padding=True).input_ids == [[1, 2, 3], [3, 0, 0]]
+    assert exported(["Every effort moves", "moves?!"]).input_ids == [[1, 2, 3], [3, 0]]
 
 
 @pytest.mark.parametrize(
