@@ -13,7 +13,7 @@ from convert.inference.kernels import linear
 from convert.tensors.encodings import FLOAT32
 from convert.tensors.lazy import Lazy, Shape
 from convert.tensors.low_rank import LowRank
-from convert.tensors.precision import Precision
+from convert.tensors.precision import Precision, Role
 
 BLOCK_VALUES = 2**20
 
@@ -45,23 +45,37 @@ class Weights:
     def first_of(self, *names: str) -> str:
         return next((name for name in names if name in self.tensors), names[0])
 
-    def embed(self, name: str, ids: Tensor, is_positions: bool = False) -> Tensor:
-        table = self._matrix(name, is_positions=is_positions)
+    def embed(self, name: str, ids: Tensor, role: Role = "tokens") -> Tensor:
+        table = self._matrix(name, role=role)
         self.sparsely_used.append(table)
         return torch.cat([table.rows(slice(row, row + 1)) for row in ids.tolist()]).to(self.device)
 
     def place(self, name: str, positions: Tensor) -> Tensor:
-        return self.embed(name, positions, is_positions=True)
+        return self.embed(name, positions, "positions")
+
+    def logits(self, x: Tensor, layer: str, bias: bool = False) -> Tensor:
+        return self.linear(x, layer, bias, role="tokens")
 
     def linear(
-        self, x: Tensor, layer: str, bias: bool = False, transposed: bool = False, gains: Tensor | None = None
+        self,
+        x: Tensor,
+        layer: str,
+        bias: bool = False,
+        transposed: bool = False,
+        gains: Tensor | None = None,
+        role: Role = "layer",
     ) -> Tensor:
         """`gains` multiplies each output's weights, before they are rounded."""
         name = f"{layer}.weight"
         # LoRA runs unmerged, as it was trained. But what gets rounded is the merged matrix.
         apart = self.updates.get(name) if self.rounding.encoding == FLOAT32 else None
-        matrix = (replace(self, updates={}) if apart else self)._matrix(name, transposed, gains)
-        y = torch.cat([*self.map(lambda rows: linear(x, matrix.rows(rows).to(self.device)), matrix.blocks())], dim=-1)
+        matrix = (replace(self, updates={}) if apart else self)._matrix(name, transposed, gains, role)
+        y, parts = (
+            x.new_empty(len(x), matrix.shape[0]),
+            self.map(lambda rows: linear(x, matrix.rows(rows).to(self.device)), matrix.blocks()),
+        )
+        for rows, part in zip(matrix.blocks(), parts, strict=True):
+            y[:, rows] = part
         if apart:
             down, up = (_usable(factor.whole()).to(self.device, torch.float32) for factor in (apart.down, apart.up))
             y += x @ down.T @ up.T * apart.scale * (1 if gains is None else gains.to(self.device))
@@ -99,12 +113,10 @@ class Weights:
                 y[routed] += share[routed, None] * self.gated(x[routed], activation, *layers)
         return y
 
-    def _matrix(
-        self, name: str, transposed: bool = False, gains: Tensor | None = None, is_positions: bool = False
-    ) -> Matrix:
+    def _matrix(self, name: str, transposed: bool = False, gains: Tensor | None = None, role: Role = "layer") -> Matrix:
         stored = self.tensors[name]
         height, width = stored.shape[::-1] if transposed else stored.shape
-        encoding = self.rounding.of((height, width), is_positions)
+        encoding = self.rounding.of((height, width), role)
 
         def read(rows: slice) -> Tensor:
             box = rows, slice(0, width)

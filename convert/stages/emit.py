@@ -21,6 +21,7 @@ from convert.sources.repo import Repo
 from convert.sources.source import Source
 from convert.stages.plan import Plan
 from convert.targets.target import Contents
+from convert.tensors.memory import release_freed_memory
 
 
 @dataclass
@@ -50,6 +51,7 @@ def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destinatio
     destination.guard([*plan.shards, *small_files, MANIFEST], recipe.settings.force, recipe.digests)
     require_space([(destination.path, plan.size + sum(map(len, small_files.values())))])
     is_read_back = recipe.settings.verify or recipe.settings.sample.max_new_tokens > 0
+    release_freed_memory()
     folder, files = destination.staging(), {}
     with progress.stage("emit", plan.size) as advance, stream.prepared(plan.payload, advance) as blocks:
         for name, tensors in plan.shards.items():

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convert.config.settings import Settings
+from convert.families.architecture import EMBEDDING, HEAD
 from convert.files.jsonfile import json_bytes
 from convert.formats.registry import Format, format_named
 from convert.stages.fit import Fitted
@@ -11,6 +12,9 @@ from convert.stages.recognise import Checkpoint
 from convert.stages.transform import Transformed
 from convert.tensors.encodings import FLOAT32, Encoded
 from convert.tensors.lazy import Lazy
+from convert.tensors.precision import Role
+
+ROLES: dict[str, Role] = {EMBEDDING: "tokens", HEAD: "tokens", "pos_emb.weight": "positions"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Plan:
         encoded: dict[Lazy, Encoded] = {}
         for name, tensor in self.way_out.tensors.items():
             native = in_book.get(name, name)
-            encoding = self.fitted.precision.of(tensor.shape, is_positions=native == "pos_emb.weight")
+            encoding = self.fitted.precision.of(tensor.shape, ROLES.get(native, "layer"))
             encoding = FLOAT32 if native in self.fitted.model.unrounded else encoding
             encoded.setdefault(tensor, Encoded(tensor, encoding, in_source.get(native, native)))
         return {name: encoded[tensor] for name, tensor in self.way_out.tensors.items()}
@@ -61,9 +65,16 @@ class Plan:
 
     def notes(self) -> list[str]:
         wanted = self.fitted.encoding
-        wider = [name for name, tensor in self.tensors.items() if tensor.encoding not in (wanted, FLOAT32)]
-        reason = f"their rows do not divide into blocks of {wanted.block}"
-        return [f"{len(wider)} tensors, such as {name}, are in float16: {reason}" for name in wider[:1]]
+        reasons = {
+            "float16": f"their rows do not divide into blocks of {wanted.block}",
+            "q8_0": "fewer bits there ruin a model",
+        }
+        wider = {kind: [name for name, t in self.tensors.items() if t.encoding.name == kind] for kind in reasons}
+        return [
+            f"{len(names)} of the tensors, such as {names[0]}, stay in {kind}: {reasons[kind]}"
+            for kind, names in wider.items()
+            if names and kind != wanted.name
+        ]
 
     def index(self) -> dict[str, bytes]:
         weight_map = {name: file for file, shard in self.shards.items() for name in shard}

@@ -78,9 +78,15 @@ def probe(spec: Architecture, tokenizer: Tokenizer | None = None) -> Probe:
     return Probe(torch.tensor(first + ids[adjacent:]), torch.tensor([*range(len(first)), *spread]), len(english))
 
 
+def largest_in_rows(values: Tensor, less: Tensor | None = None) -> Tensor:
+    """In magnitude. A few rows at a time, since a copy of a large vocabulary's logits would double their memory."""
+    parts = values.split(8) if less is None else map(torch.sub, values.split(8), less.split(8))
+    return torch.cat([part.abs().amax(-1) for part in parts])
+
+
 def difference(expected: Tensor, found: Tensor) -> Json:
     return {
-        "logit_error": float((found - expected).abs_().max()),
+        "logit_error": float(largest_in_rows(found, expected).max()),
         "same_top_token": float((found.argmax(-1) == expected.argmax(-1)).float().mean()),
     }
 

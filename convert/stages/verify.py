@@ -18,7 +18,7 @@ from convert.inference.kernels import full_precision
 from convert.inference.weights import Matrix, Weights
 from convert.stages.emit import Written
 from convert.stages.plan import Plan
-from convert.stages.probes import Probe, Side, check_head_count, difference, first_disagreement, probe
+from convert.stages.probes import Probe, Side, check_head_count, difference, first_disagreement, largest_in_rows, probe
 from convert.targets.target import Contents
 from convert.tensors.workers import block_map
 
@@ -61,12 +61,12 @@ def _compare_states(source: Side, written: Side, tokens: Probe, layers: int) -> 
     for name, want, got in zip_longest(names, source.states(tokens), _states_of_artifact(written, tokens)):
         if want is None or got is None or want.shape != got.shape:
             raise _failure("the artifact has other sizes than the source")
-        largest = want.abs().amax(-1).clamp(min=1e-30)
+        largest = largest_in_rows(want).clamp(min=1e-30)
         if not largest.isfinite().all():
             raise ConvertError(f"The source itself computes NaN or infinity at {name}, so it cannot be verified.")
         # A layer that cancels a huge activation keeps that activation's rounding noise. Logits have their own scale.
         scale = largest if name == names[-1] else torch.maximum(scale, largest)
-        errors = (got - want).abs_().amax(-1)
+        errors = largest_in_rows(want, got)
         if not (error := float((errors / scale).max())) <= TOLERANCE:
             figures = f"relative error {error:.2g}, tolerance {TOLERANCE:g}"
             raise _failure(f"the artifact first diverges from the source at {name} ({figures})")

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-REUSED_BYTES = 12 * 2**20
+from convert.tensors.memory import reuse_blocks
+
 MAX_WORKERS = 8  # More would only wait for the one thread that hashes, or for Python's lock.
 
 
 @contextmanager
 def block_workers() -> Iterator[ThreadPoolExecutor]:
     """A block a core beats all cores on each block, and NumPy uses only one by itself."""
-    # Once glibc has freed this much at once, it reuses blocks' memory instead of asking the kernel for fresh pages.
-    torch.empty(REUSED_BYTES, dtype=torch.uint8)
+    reuse_blocks()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     pool = ThreadPoolExecutor(min(threads, MAX_WORKERS))

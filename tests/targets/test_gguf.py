@@ -17,7 +17,7 @@ from tests.support import llama_cpp
 from tests.support.commands import NOTEBOOK_SAMPLE, imported
 from tests.support.hub import REPO
 from tests.support.llama_cpp import needs_llama_cpp
-from tests.support.models import LLAMA3_ROPE, assert_same_logits, greedy, hf_model, load_hf, save
+from tests.support.models import END, LLAMA3_ROPE, assert_same_logits, greedy, hf_model, load_hf, save
 
 PROMPT = "Every effort moves"
 WIDE = {
@@ -46,11 +46,14 @@ def test_each_dtype_is_the_gguf_packages_own(family, dtype, tmp_path):
     model = hf_model(family, **WIDE[family])
     result = convert.run(source=save(model, tmp_path / "source"), target="gguf", dtype=dtype)
     kind = gguf.GGMLQuantizationType[{"float32": "F32", "float16": "F16", "bfloat16": "BF16"}.get(dtype, dtype.upper())]
-    tensors = tensors_of(result.folder)
+    tensors, for_tokens = tensors_of(result.folder), gguf.GGMLQuantizationType.Q8_0 if dtype[0] == "q" else kind
     for name, tensor in tensors.items():
-        assert tensor.tensor_type == (0 if len(tensor.shape) == 1 or name.startswith("position") else kind), name
+        usual = for_tokens if name in ("token_embd.weight", "output.weight") else kind
+        assert tensor.tensor_type == (0 if len(tensor.shape) == 1 or name.startswith("position") else usual), name
     embedding = model.get_input_embeddings().weight.detach().numpy()
-    assert tensors["token_embd.weight"].data.tobytes() == gguf.quantize(embedding, kind).tobytes()
+    assert tensors["token_embd.weight"].data.tobytes() == gguf.quantize(embedding, for_tokens).tobytes()
+    mlp = model.transformer.h[1].mlp.c_fc.weight.T if family == "gpt2" else model.model.layers[1].mlp.up_proj.weight
+    assert tensors["blk.1.ffn_up.weight"].data.tobytes() == gguf.quantize(mlp.detach().numpy(), kind).tobytes()
     assert ("loss" in result.verification) == dtype.startswith("q")
     assert sorted(result.files) == ["Modelfile", "README.md", "model.gguf"]
 
@@ -58,7 +61,7 @@ def test_each_dtype_is_the_gguf_packages_own(family, dtype, tmp_path):
     ids = tokenizer.encode(PROMPT)
     with torch.no_grad():
         expected = generate_text_simple(loaded, torch.tensor([ids]), 5, 48)[0].tolist()
-    assert result.sample.startswith(tokenizer.decode(expected).rstrip("\ufffd"))
+    assert result.sample.startswith(tokenizer.decode(expected).partition(END)[0].rstrip("\ufffd"))
     if dtype == "float32":
         assert_same_logits(loaded, model)
 
@@ -67,7 +70,7 @@ def test_rows_that_do_not_divide_into_blocks_are_wider_and_said_to_be(tmp_path, 
     folder = convert.run(source=save(hf_model("llama"), tmp_path / "source"), format="gguf", dtype="q4_0").folder
     kinds = {name: tensor.tensor_type.name for name, tensor in tensors_of(folder).items()}
     assert (kinds["blk.0.ffn_down.weight"], kinds["blk.0.ffn_up.weight"]) == ("F16", "Q4_0")
-    assert "3 tensors, such as blk.0.ffn_down.weight, are in float16" in capsys.readouterr().err
+    assert "3 of the tensors, such as blk.0.ffn_down.weight, stay in float16" in capsys.readouterr().err
 
 
 def test_reruns_checks_and_dry_runs(source):
@@ -184,11 +187,11 @@ def test_the_loss_figure_moves_as_llama_cpps_perplexity_does(tmp_path):
     (tmp_path / "english.txt").write_text(" ".join([ENGLISH] * 4))
     ours, theirs = [], []
     for dtype in ("q8_0", "q4_0"):
-        result = convert.run(model="distilgpt2", target="gguf", dtype=dtype, sample={"max_new_tokens": 0})
+        result = convert.run(model="smollm2-135m-instruct", target="gguf", dtype=dtype, sample={"max_new_tokens": 0})
         report = llama_cpp.run(
             "llama-perplexity", "-m", result.folder / "model.gguf", "-f", tmp_path / "english.txt", "-c", 64
         )
         theirs.append(float(re.findall(r"\[\d+\]([\d.]+)", report)[-1]))
         ours.append(result.verification["loss"])
     assert theirs[0] < theirs[1]
-    assert abs(ours[0]["after"] - ours[0]["before"]) < ours[1]["after"] - ours[1]["before"]
+    assert abs(ours[0]["after"] - ours[0]["before"]) < ours[1]["after"] - ours[1]["before"] < 0.5

@@ -67,7 +67,7 @@ class CachingBookGPT(Book):
             x = x + w.linear(w.activate(hidden, "gelu_new"), f"{block}.ff.layers.2", bias=True)
             yield x
         has_bias = w.approximations.get("head_bias", "out_head.bias" in w.tensors)
-        yield w.linear(
+        yield w.logits(
             self.norm(w, x, "final_norm"), "out_head" if "out_head.weight" in w.tensors else "tok_emb", has_bias
         )
 

@@ -66,4 +66,4 @@ class GGUFGPT2(GGUF):
             hidden = w.linear(norm(x, f"{block}.ffn_norm"), f"{block}.ffn_up", bias=True)
             x = x + w.linear(w.activate(hidden, "gelu_new"), f"{block}.ffn_down", bias=True)
             yield x
-        yield w.linear(norm(x, "output_norm"), self.head(w))
+        yield w.logits(norm(x, "output_norm"), self.head(w))

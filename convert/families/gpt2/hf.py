@@ -150,7 +150,7 @@ class HuggingFaceGPT2(HuggingFace):
             hidden = conv1d(norm(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc")
             x = x + conv1d(w.activate(hidden, config["activation_function"]), f"h.{layer}.mlp.c_proj")
             yield x
-        yield w.linear(norm(x, "ln_f"), self.head(w, config))
+        yield w.logits(norm(x, "ln_f"), self.head(w, config))
 
     def head(self, w: Weights, config: Json) -> str:
         return "wte" if config["tie_word_embeddings"] and "lm_head.weight" not in w.tensors else "lm_head"

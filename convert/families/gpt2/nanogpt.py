@@ -53,4 +53,4 @@ class NanoGPT(Layout):
             hidden = w.linear(norm(x, f"{block}.ln_2"), f"{block}.mlp.c_fc", config["bias"])
             x = x + w.linear(w.activate(hidden, "gelu"), f"{block}.mlp.c_proj", config["bias"])
             yield x
-        yield w.linear(norm(x, "ln_f"), "lm_head" if "lm_head.weight" in w.tensors else "wte")
+        yield w.logits(norm(x, "ln_f"), "lm_head" if "lm_head.weight" in w.tensors else "wte")

@@ -93,7 +93,7 @@ class BookLlama(Book):
             x = x + w.linear(mixed, f"{block}.att.out_proj")
             x = x + self.feed_forward(w, config, norm(x, f"{block}.norm2"), f"{block}.ff")
             yield x
-        yield w.linear(norm(x, "final_norm"), "out_head" if "out_head.weight" in w.tensors else "tok_emb")
+        yield w.logits(norm(x, "final_norm"), "out_head" if "out_head.weight" in w.tensors else "tok_emb")
 
     def feed_forward(self, w: Weights, config: Json, x: Tensor, layer: str) -> Tensor:
         return w.gated(x, "silu", f"{layer}.fc1", f"{layer}.fc2", f"{layer}.fc3")

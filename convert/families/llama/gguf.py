@@ -108,7 +108,7 @@ class GGUFLlama(GGUF):
             normed = norm(x, f"{block}.ffn_norm")
             x = x + w.gated(normed, "silu", f"{block}.ffn_gate", f"{block}.ffn_up", f"{block}.ffn_down")
             yield x
-        yield w.linear(norm(x, "output_norm"), self.head(w))
+        yield w.logits(norm(x, "output_norm"), self.head(w))
 
 
 class GGUFQwen3(GGUFLlama):

@@ -131,7 +131,7 @@ class HuggingFaceLlama(HuggingFace):
             x = x + self.mlp(w, config, norm(x, f"{block}.post_attention_layernorm"), f"{block}.mlp")
             yield x
         is_tied = config["tie_word_embeddings"] and "lm_head.weight" not in w.tensors
-        yield w.linear(norm(x, "norm"), "embed_tokens" if is_tied else "lm_head")
+        yield w.logits(norm(x, "norm"), "embed_tokens" if is_tied else "lm_head")
 
     def mlp(self, w: Weights, config: Json, x: Tensor, layer: str) -> Tensor:
         return w.gated(x, config["hidden_act"], f"{layer}.gate_proj", f"{layer}.up_proj", f"{layer}.down_proj")
