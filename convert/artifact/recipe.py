@@ -1,5 +1,6 @@
 """What an artifact is made from and where it goes, and whether one that exists is current. Imports no torch."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Iterable
@@ -59,7 +60,9 @@ class Recipe:
     def adapter_folder(self) -> Repo | None:
         """If it is not the source's. What a trainer saved there is newer than the source's own."""
         if self.adapter and self.adapter.repo.folder != self.source.repo.folder:
-            return self.adapter.repo.only(tokenizer_files(self.adapter.repo))
+            folder = copy.copy(self.adapter.repo)
+            folder.chosen = None  # It names the adapter's weights, not a vocabulary.
+            return folder.only(tokenizer_files(folder))
         return None
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -146,6 +147,7 @@ def test_the_named_file_and_what_the_trainer_saved_beside_it(source, model):
     Path("adapter/adapter_model.safetensors").rename("best.safetensors")
     tuned(model, "gpt2", "adapter")
     Path("best.safetensors").rename("adapter/best.safetensors")
+    shutil.copy(source / "tokenizer.json", "adapter")
     Path("adapter/chat_template.jinja").write_text("{{ messages[0].content }}")
     Path("adapter/generation_config.json").write_text('{"eos_token_id": [256, 7], "do_sample": true, "top_k": 3}')
     result = convert.run(source=source, adapter="adapter/best.safetensors", target="hf")
