@@ -1,5 +1,6 @@
 """Weights by their raw names, for reference passes. They stay in their file, and come a block at a time."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -28,7 +29,8 @@ class Matrix:
 
     def blocks(self) -> Iterator[slice]:
         height, width = self.shape
-        step = max(1, BLOCK_VALUES // width)
+        count = 2 * math.ceil(height * width / BLOCK_VALUES / 2)  # Equal ones, in pairs, keep the cores equally busy.
+        step = math.ceil(height / count)
         return (slice(start, min(start + step, height)) for start in range(0, height, step))
 
 

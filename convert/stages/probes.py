@@ -26,7 +26,7 @@ ENGLISH = (
     "at the end of the road."
 )
 PROBE_TEXT = f"{ENGLISH}\n\n  It's 12345.67, isn't IT?\r\n\tdef f(x_1):  return 'naïve Café' # 世界 🙂 "
-MOST_ENGLISH_TOKENS, SCREENING_TOKENS = 128, 24
+MOST_ENGLISH_TOKENS, LOSS_TOKENS, SCREENING_TOKENS = 128, 56, 24
 HEAD_DIMS = range(8, 257)
 
 
@@ -72,7 +72,7 @@ def probe(spec: Architecture, tokenizer: Tokenizer | None = None) -> Probe:
     vocabulary, context = spec.vocab_size, spec.context_length
     count, generator = min(PROBE_TOKENS, context), random.Random(0)
     ids = [*(generator.randrange(vocabulary) for _ in range(count - 1)), vocabulary - 1]
-    adjacent, english = count // 2, english_ids(tokenizer, spec) if tokenizer else []
+    adjacent, english = count // 2, english_ids(tokenizer, spec)[:LOSS_TOKENS] if tokenizer else []
     spread = [*sorted(generator.sample(range(adjacent, context - 1), count - adjacent - 1)), context - 1]
     first = english or ids[:adjacent]
     return Probe(torch.tensor(first + ids[adjacent:]), torch.tensor([*range(len(first)), *spread]), len(english))

@@ -13,6 +13,8 @@ from torch import Tensor
 from convert.tensors.encodings import Encoding, dense, is_finite
 from convert.tensors.lazy import Shape
 
+BLOCKS_AT_ONCE = 8192  # Few enough for NumPy's intermediate arrays to stay in the cache.
+
 
 @dataclass(frozen=True)
 class Quantised(Encoding):
@@ -39,4 +41,5 @@ def quantised(name: str) -> Quantised:
 
 
 def _by_blocks(function: Callable[[Any], Any], rows: Tensor, block: int) -> Tensor:
-    return torch.from_numpy(function(rows.numpy().reshape(-1, block)).reshape(len(rows), -1))
+    parts = [function(part.numpy()) for part in rows.reshape(-1, block).split(BLOCKS_AT_ONCE)]
+    return torch.from_numpy(np.concatenate(parts) if len(parts) > 1 else parts[0]).view(len(rows), -1)
