@@ -107,7 +107,7 @@ def generated(name, family, sizes, dtype, shard_bytes=None, as_bin=False, offlin
     for file in sorted(set(files.values())):
         save({key: _random(key, shapes[key], dtype) for key in files if files[key] == file}, folder / file)
     if shard_bytes:
-        (folder / f"{stem}.{suffix}.index.json").write_text(json.dumps({"weight_map": files}))
+        (folder / f"{stem}.{suffix}.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
     config.save_pretrained(folder)
     if offline:
         byte_tokenizer().save(str(folder / "tokenizer.json"))
