@@ -102,8 +102,9 @@ class Recipe:
         path = out_folder(settings.out)
         if self._in_sweep or not settings.out:
             path /= default_name(settings, self.named, self.named_tokenizer, self.named_adapter, dtype)
-        for repo in (self.named, self.named_tokenizer, self.named_adapter):
-            if repo and path.exists() and repo.reads_from(path):
+        if path.exists():
+            inputs = (self.named, self.source.repo, self.named_tokenizer, self.named_adapter)
+            if any(repo and repo.reads_from(path) for repo in inputs):
                 raise ConvertError(f"out={path} is where the source is. Choose another folder.")
         return Destination(path)
 
