@@ -72,10 +72,8 @@ class Weights:
         # LoRA runs unmerged, as it was trained. But what gets rounded is the merged matrix.
         apart = self.updates.get(name) if self.rounding.encoding == FLOAT32 else None
         matrix = (replace(self, updates={}) if apart else self)._matrix(name, transposed, gains, role)
-        y, parts = (
-            x.new_empty(len(x), matrix.shape[0]),
-            self.map(lambda rows: linear(x, matrix.rows(rows).to(self.device)), matrix.blocks()),
-        )
+        y = x.new_empty(len(x), matrix.shape[0])
+        parts = self.map(lambda rows: linear(x, matrix.rows(rows).to(self.device)), matrix.blocks())
         for rows, part in zip(matrix.blocks(), parts, strict=True):
             y[:, rows] = part
         if apart:

@@ -12,11 +12,10 @@ from convert.errors import ConvertError
 from convert.files.digests import Digests
 from convert.files.jsonfile import Json
 from convert.sources.hub_cache import HASH, RepoCache, blob_hash, open_cache
-from convert.sources.repo import Repo
+from convert.sources.repo import TEMPLATES, Repo
 
 SHA256_LENGTH = 64
 LARGEST_IN_GIT = 64 * 2**20  # The Hub keeps larger files outside git, under their plain sha256.
-TEMPLATES = "additional_chat_templates"
 
 
 class HubRepo(Repo):

@@ -8,7 +8,7 @@ from pathlib import Path
 from convert.errors import ConvertError
 from convert.files.digests import Digests, FileState, file_state
 from convert.files.jsonfile import Json, json_bytes
-from convert.sources.repo import Repo
+from convert.sources.repo import TEMPLATES, Repo
 
 
 class LocalRepo(Repo):
@@ -34,7 +34,7 @@ class LocalRepo(Repo):
     @cached_property
     def _listed(self) -> dict[str, FileState]:
         """Taken before anything is read, so that `check` sees whatever is saved over it later."""
-        paths = [*sorted(self.folder.iterdir()), *sorted(self.folder.glob("additional_chat_templates/*"))]
+        paths = [*sorted(self.folder.iterdir()), *sorted(self.folder.glob(f"{TEMPLATES}/*"))]
         states = {path.relative_to(self.folder).as_posix(): file_state(path) for path in paths}
         return {name: state for name, state in states.items() if state}
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from convert.files.digests import Digests
 from convert.files.jsonfile import Json, read_json
 
+TEMPLATES = "additional_chat_templates"  # The one subfolder whose files a repo lists.
+
 
 class Repo(ABC):
     name: str  # Fit to share: never an absolute path.

@@ -85,7 +85,8 @@ def _with_adapter(stored: Stored, adapter: Adapter, layout: Layout) -> Stored:
     in_place = untrained | {name: tensor for name, tensor in whole.items() if not adapter.replaces(name)}
     if layout.ties(config) and not {embedding, head} <= tensors.keys():
         candidates = (part.get(name) for part in (in_place, tensors) for name in (embedding, head))
-        tensors |= dict.fromkeys((embedding, head), shared) if (shared := next(filter(None, candidates), None)) else {}
+        if shared := next(filter(None, candidates), None):
+            tensors |= {embedding: shared, head: shared}
     tensors |= whole
     if embedding in whole and "vocab_size" in config:  # Tokens were added.
         config = config | {"vocab_size": whole[embedding].shape[0]}

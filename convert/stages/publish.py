@@ -48,6 +48,7 @@ def publish(recipe: Recipe, manifest: Manifest, written: Written, destination: D
 
 
 def _provenance(recipe: Recipe, repo: Repo, names: list[str]) -> Json:
-    files = recipe.digests.of(repo.folder, [name for name in names if name not in repo.absent([name])])
+    absent = repo.absent(names)
+    files = recipe.digests.of(repo.folder, [name for name in names if name not in absent])
     repo.check(names, recipe.digests)
     return {"name": repo.name, **repo.identity(lambda: names, recipe.digests), "files": files}

@@ -63,11 +63,8 @@ class Checkpoint:
         """The tensors, with any LoRA updates added in."""
         tensors = dict(self.tensors)
         for name, update in self.updates.items():
-            is_transposed, (outputs, rank), (other_rank, inputs) = (
-                self.layout.is_transposed(name),
-                update.up.shape,
-                update.down.shape,
-            )
+            is_transposed = self.layout.is_transposed(name)
+            (outputs, rank), (other_rank, inputs) = update.up.shape, update.down.shape
             shape = (inputs, outputs) if is_transposed else (outputs, inputs)
             if name not in tensors or tensors[name].shape != shape or rank != other_rank:
                 raise ConvertError(f"The LoRA update of {name} is {shape}, and the model has no such matrix there.")

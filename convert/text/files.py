@@ -5,13 +5,14 @@ from pathlib import PurePath
 
 from convert.errors import ConvertError
 from convert.files.jsonfile import Json
-from convert.sources.repo import Repo
+from convert.sources.repo import TEMPLATES, Repo
+from convert.sources.source import CONFIG, GENERATION_CONFIG
 
 DEFINITION, VOCAB, MERGES = "tokenizer.json", "vocab.json", "merges.txt"
 WORD_PIECES, MODEL = "vocab.txt", "tokenizer.model"
 SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
-TEMPLATE, OLD_TEMPLATE, MORE_TEMPLATES = "chat_template.jinja", "chat_template.json", "additional_chat_templates/"
-GENERATION, MODEL_CONFIG = "generation_config.json", "config.json"
+TEMPLATE, OLD_TEMPLATE, MORE_TEMPLATES = "chat_template.jinja", "chat_template.json", f"{TEMPLATES}/"
+GENERATION, MODEL_CONFIG = GENERATION_CONFIG, CONFIG
 
 VOCABULARIES = (
     *(DEFINITION, VOCAB, MERGES, WORD_PIECES, MODEL),
