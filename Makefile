@@ -29,7 +29,7 @@ test: .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/python -m pytest $(value ARGS)
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(value ARGS)
 
 bench: .venv/tools
 	$(BIN)/python -m tests.benchmarks $(value ARGS)

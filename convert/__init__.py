@@ -5,7 +5,10 @@ Importing this package imports nothing heavy: --help and an up-to-date run never
 
 from __future__ import annotations
 
+import sys
 import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +26,21 @@ __all__ = ["ConvertError", "__version__", "load", "run"]
 _ONE_CALL = threading.RLock()
 
 
+@contextmanager
+def _one_call() -> Iterator[None]:
+    """In its turn, and with torch's own default device and dtype, whatever the caller has made them."""
+    with _ONE_CALL, ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(torch.float32)
+            if torch.get_default_device().type != "cpu":
+                stack.enter_context(torch.device("cpu"))
+        yield
+
+
 def run(*, config_dir: str | Path | None = None, config_name: str = "config", **settings: Any) -> Result:
     """One conversion, with the command's settings: run(model="gpt2-medium", sample={"prompt": "Hi"})."""
-    with _ONE_CALL:
+    with _one_call():
         from convert.config.compose import compose
         from convert.config.folders import find_folders
         from convert.config.overrides import from_python
@@ -38,7 +53,7 @@ def run(*, config_dir: str | Path | None = None, config_name: str = "config", **
 
 def load(folder: str | Path, device: str = "cpu") -> tuple[Decoder, Tokenizer | None]:
     """An artifact as a trainable module in eval mode, and its tokenizer if it has one."""
-    with _ONE_CALL:
+    with _one_call():
         from convert.jobs.load import load_artifact
 
         return load_artifact(Path(folder).expanduser(), str(device).lower())

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from convert.artifact.manifest import MANIFEST, read_manifest
+from convert.artifact.overruling import overruling_files
 from convert.console.text import print_json, printable, say
 from convert.errors import ConvertError
 from convert.files.digests import Digests
@@ -22,6 +23,8 @@ def check(folder: Path, digests: Digests) -> tuple[bool, str]:
             return False, f"no valid {MANIFEST}" if folder.is_dir() else "no such folder"
         if mismatches := manifest.mismatches(folder, digests):
             return False, ", ".join(f"{name} is {state}" for name, state in mismatches.items())
+        if others := overruling_files(folder, manifest.recipe.get("target"), manifest.files):
+            return False, f"transformers would load {', '.join(others)} over the artifact's own files"
     except (ConvertError, OSError) as error:
         return False, str(error)
     return True, "ok" if manifest.verification else "ok (built with verify=false)"

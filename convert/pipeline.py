@@ -25,7 +25,7 @@ from convert.stages.remap import Leg, remap
 from convert.stages.sample import sample
 from convert.stages.transform import Transformed, transform
 from convert.stages.validate import validate, validate_source
-from convert.stages.verify import verify
+from convert.stages.verify import HEAD_COUNTS, verify
 
 
 def prepare(recipe: Recipe, progress: Progress) -> Plan:
@@ -70,6 +70,8 @@ def build(recipe: Recipe, plan: Plan, device: Device, destination: Destination, 
     if settings.verify or plan.fitted.model.approximations:
         with progress.stage("verify"):
             manifest = replace(manifest, verification=verify(plan, contents, written, device))
+    if plan.source.heads_were_typed and HEAD_COUNTS not in (manifest.verification or {}).get("compared", ()):
+        manifest.assumed.append(f"the model has {plan.source.spec.n_heads} attention heads, which nothing confirmed")
     if settings.sample.max_new_tokens:
         manifest = replace(manifest, sample=take_sample(written, settings.sample, device, progress))
     with progress.stage("publish"):

@@ -1,9 +1,11 @@
+import os
 import shutil
 import threading
 import time
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
 import yaml
 from huggingface_hub import constants
@@ -14,10 +16,16 @@ from convert.mapping import files
 from tests.support.commands import contents
 from tests.support.hub import Hub
 from tests.support.models import hf_model, save
+from tests.support.ollama import serving
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 transformers.logging.disable_progress_bar()
+if (
+    "PYTEST_XDIST_WORKER" in os.environ
+):  # Each has a core, and threads that spin would take the others'.
+    torch.set_num_threads(1)
+    os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
 @pytest.fixture(autouse=True)
@@ -88,3 +96,11 @@ def hub(source, tmp_path, monkeypatch):
         monkeypatch.setattr(time, "sleep", lambda _: None)
         yield server
         server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def ollama(tmp_path_factory):
+    if not shutil.which("ollama"):
+        pytest.skip("Ollama is not on PATH; conda-forge has it as ollama=*=cpu*")
+    with serving(tmp_path_factory.mktemp("ollama")) as server:
+        yield server

@@ -1,5 +1,6 @@
 """The real gpt2-small, trained briefly by the book's own code, then used as its readers would."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,9 @@ from llms_from_scratch.ch05 import calc_loss_batch, generate
 
 import convert
 from convert import diff
+from convert.__main__ import main
 from tests.support import llama_cpp
+from tests.support.commands import ROOT
 from tests.support.models import book_model, card_names, logits
 
 TEXTS = {
@@ -69,7 +72,7 @@ def test_a_spam_classifier(base, lora, capsys):
         assert listed == {name for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
-def test_an_instruction_model(base):
+def test_an_instruction_model(base, request):
     model, tokenizer = base
     prompt = ch07.format_input(ENTRY) + "\n\n### Response:\n"
     inputs, targets = ch07.custom_collate_fn([tokenizer.encode(prompt + ENTRY["output"])])
@@ -91,6 +94,14 @@ def test_an_instruction_model(base):
     if llama_cpp.IS_PRESENT:
         asked = ("-p", ENTRY["instruction"], "--jinja", "--single-turn", "--temp", 0, "-n", 20, "--no-display-prompt")
         assert llama_cpp.run("llama-completion", "-m", result.folder / "model.gguf", *asked).strip().startswith(answer)
+
+    # The README's first example, with the smaller preset.
+    ollama, example = request.getfixturevalue("ollama"), (ROOT / "README.md").read_text()
+    command, create, run = re.search(r"python -m convert (.*)\nollama (create .*)\nollama (run .*)", example).groups()
+    Path("tuned.pth").rename(re.search(r"source=(\S+)", command)[1])
+    assert main(command.replace("model=gpt2-medium", "model=gpt2-small").split()) == 0
+    ollama.command(*create.split())
+    assert ollama.command(*run.split(), ENTRY["instruction"]).strip() == answer
 
 
 def test_a_template_from_a_file_is_part_of_the_recipe(source, refused):

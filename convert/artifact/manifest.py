@@ -10,7 +10,7 @@ from convert.files.jsonfile import Json, json_bytes, read_json
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
-LATER_KEYS = ("adapter", "left_out", "notes")  # The first release wrote format 1 without them.
+LATER_KEYS = ("adapter", "assumed", "left_out", "notes")  # The first release wrote format 1 without them.
 VERIFICATION_KEYS = ("logit_error", "relative_error", "tolerance", "tokens", "device")
 
 
@@ -25,6 +25,7 @@ class Manifest:
     verification: Json | None = None
     sample: Json | None = None
     adapter: Json | None = None
+    assumed: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -75,7 +76,7 @@ def is_file_name(name: str) -> bool:
 def _is_well_formed(content: Json) -> bool:
     return (
         all(key.name in content for key in fields(Manifest) if key.name not in LATER_KEYS)
-        and all(isinstance(content.get(key, []), list) for key in ("left_out", "notes"))
+        and all(isinstance(content.get(key, []), list) for key in ("assumed", "left_out", "notes"))
         and all(isinstance(content[key], dict) for key in ("source", "recipe", "files"))
         and all(isinstance(content[key], dict | None) for key in ("verification", "sample"))
         and all(key in (content["verification"] or VERIFICATION_KEYS) for key in VERIFICATION_KEYS)

@@ -3,13 +3,14 @@
 import copy
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
 
 from convert.artifact.destination import Destination
-from convert.artifact.manifest import Manifest, read_manifest
+from convert.artifact.manifest import MANIFEST, Manifest, listed_files, read_manifest
 from convert.artifact.naming import default_name, out_folder
+from convert.artifact.overruling import overruling_files
 from convert.config import preset_names
 from convert.config.compose import compose
 from convert.config.settings import DTYPES, Settings
@@ -25,7 +26,7 @@ from convert.sources.source import CONFIG, Source
 from convert.text.chat import template_named
 from convert.text.files import Files, tokenizer_files
 
-RECIPE_VERSION = 2  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
+RECIPE_VERSION = 3  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
 
 
 class Recipe:
@@ -108,6 +109,17 @@ class Recipe:
                 raise ConvertError(f"out={path} is where the source is. Choose another folder.")
         return Destination(path)
 
+    def guard(self, destination: Destination, names: Collection[str]) -> None:
+        """Refuses a folder in which these files would replace the user's, or be overruled by them."""
+        destination.guard([*names, MANIFEST], self.settings.force, self.digests)
+        replaced = listed_files(destination.path)
+        found = overruling_files(destination.path, self.settings.target, names)
+        if theirs := [name for name in found if name not in replaced]:
+            raise ConvertError(
+                f"{destination.path} already holds {', '.join(theirs)}, which transformers would load over the "
+                "artifact's own files.\nMove them, or choose another out=."
+            )
+
     def earlier_destinations(self) -> list[Destination]:
         """Where an earlier run may have put this artifact. What dtype=source means is not known yet."""
         dtypes = DTYPES if self.settings.dtype == "source" else (self.settings.dtype,)
@@ -148,6 +160,8 @@ class Recipe:
             return None
         dtype = str(manifest.source.get("dtype")) if self.settings.dtype == "source" else self.settings.dtype
         if any(manifest.recipe.get(key) != value for key, value in self._choices(dtype).items()):
+            return None
+        if overruling_files(folder, self.settings.target, manifest.files):
             return None
         self.digests.begin(folder, manifest.files)
         is_current = manifest.recipe == self.record(manifest.recipe.get("tables") or (), dtype)

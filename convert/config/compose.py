@@ -19,11 +19,8 @@ from convert.config.settings import Preset, Sampling, Settings
 from convert.config.text import decoded
 from convert.errors import ConvertError, first_line, unknown
 
-NO_HEADER = "An experiment's first line must be: # @package _global_"
 REMEDIES = {
     "hydra/launcher": "The joblib and submitit launchers are extras: pip install '.[joblib]' or '.[submitit]'.",
-    "Key 'experiment' not in": NO_HEADER,
-    "model@experiment": NO_HEADER,
     "not a subclass of Preset": "A file chooses a preset with: defaults: [{override /model: NAME}]",
     "Cannot find primary config": "Name its folder with --config-dir.",
 }
@@ -50,8 +47,11 @@ def load_config(overrides: Sequence[str], config_name: str, mode: RunMode = RunM
     if mode == RunMode.RUN:
         _check_choices(overrides)
     setup_globals()  # ${now:...} and Hydra's other resolvers.
-    with explained():
-        config = config_loader().load_configuration(config_name, list(overrides), mode)
+    try:
+        with explained():
+            config = config_loader().load_configuration(config_name, list(overrides), mode)
+    except RecursionError as error:
+        raise ConvertError("A config includes itself, directly or through another. Correct its `defaults`.") from error
     if OmegaConf.get_type(config) is not Schema:
         raise ConvertError(
             f"Your {config_name.removesuffix('.yaml')}.yaml must build on our config.yaml, under another name.\n"

@@ -1,5 +1,6 @@
 """All that is used of Hydra's private API. Its public one keeps global state, and exits on an error."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -29,6 +30,10 @@ class _TextKeepingRepository(ConfigRepository):
         if found and found.provider == USER and isinstance(found.config, DictConfig):
             file = Path(found.path.removeprefix("file://"), f"{config_path.removesuffix('.yaml')}.yaml")
             restore_text(found.config, yaml.load(file.read_bytes(), yaml.BaseLoader) or {})
+            # Hydra misses a header after a byte-order mark or a "---". An experiment needs none.
+            header = re.search(r"^#\s*@package\s+(\S+)", file.read_text("utf-8-sig"), re.MULTILINE)
+            usual = "_global_" if config_path.startswith("experiment/") else None
+            found.header["package"] = header[1] if header else usual
         return found
 
 

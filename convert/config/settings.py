@@ -74,7 +74,7 @@ class Settings:
     def __post_init__(self) -> None:
         self._settle_output()
         self.device = self.device.lower()
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
+        if not re.fullmatch(r"auto|cpu|mps(:0)?|cuda(:\d+)?", self.device):
             raise unknown("device", self.device, ("auto", "cpu", "cuda", "cuda:N", "mps"))
         _require(self.n_heads is None or self.n_heads > 0, "n_heads must be 1 or more.")
         _require(self.shard_bytes is None or self.target == "hf", "max_shard_size applies only to target=hf.")

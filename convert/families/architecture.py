@@ -59,6 +59,7 @@ class Model:
     approximations: Json = field(default_factory=dict)  # Fields of `spec` that no longer say what the source does.
     encoding: Encoding = FLOAT32  # What its tensors will be rounded to,
     unrounded: tuple[str, ...] = ()  # except these, which a layout has computed from rounded ones.
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def blank(cls, module: Module, spec: Architecture) -> "Model":

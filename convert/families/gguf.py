@@ -5,12 +5,13 @@ from operator import attrgetter
 from typing import Any, ClassVar
 
 from convert.errors import ConvertError
-from convert.families.architecture import Model
+from convert.families.architecture import Model, inexpressible
 from convert.families.layout import Tensors, WritableLayout, matrix_shape
 from convert.files.jsonfile import Json
 from convert.inference.weights import Weights
 
 PROGRAM = "llama.cpp"
+MAX_LAYERS = 512
 SIZES = {
     "LLM.CONTEXT_LENGTH": "context_length",
     "LLM.EMBEDDING_LENGTH": "emb_dim",
@@ -35,6 +36,8 @@ class GGUF(WritableLayout):
         return saved | {f"{self.name}.vocab_size": matrix_shape(tensors, "token_embd.weight")[0]}
 
     def config(self, model: Model) -> Json:
+        if model.spec.n_layers > MAX_LAYERS:
+            raise inexpressible(f"more than {MAX_LAYERS} layers", PROGRAM)
         sizes = {key: getattr(model.spec, self.sizes[constant]) for constant, key in self.keys().items()}
         return {"general.architecture": self.name, f"{self.name}.vocab_size": model.spec.vocab_size, **sizes}
 

@@ -1,5 +1,6 @@
 """What Hugging Face's layouts have in common."""
 
+import re
 from typing import ClassVar
 
 from convert.errors import ConvertError
@@ -19,10 +20,34 @@ REFUSED_TENSORS = {
     r"^(score|classifier|qa_outputs)\.": f"a classifier head other than GPT2ForSequenceClassification's. {RESAVE}",
 }
 
+# transformers acts on these whatever the model's class, if only in its cache.
+UNSUPPORTED = {
+    "attention_chunk_size": "attention in chunks",
+    "per_layer_config": "layers of different sizes",
+    "kv_sharing_modes": "layers that share a cache",
+    "num_kv_shared_layers": "layers that share a cache",
+    "is_encoder_decoder": "an encoder",
+    "pruned_heads": "pruned heads",
+}
+# What we read and then write in our own way, or what describes the source's files and not its model.
+RESTATED = re.compile(
+    r"_.*|architectures|model_type|(torch_)?dtype|transformers_(version|weights)|tokenizer_class|(bos|eos|pad)_token_id"
+    r"|id2label|label2id|num_labels|rope_(scaling|parameters)|original_max_position_embeddings|num_local_experts"
+    r"|hidden_size|max_position_embeddings|num_attention_heads|num_hidden_layers|attention_dropout"
+)
+# For training or for transformers' own workings, or read by us and found to change nothing.
+INERT = re.compile(
+    r"initializer_range|use_cache|pretraining_tp|gradient_checkpointing|output_\w+|return_dict|torchscript|use_bfloat16"
+    r"|summary_\w+|task_specific_params|n_ctx|n_special|reorder_and_upcast_attn|router_aux_loss_coef|problem_type"
+    r"|chunk_size_feed_forward|is_decoder|tf_legacy_loss|tie_encoder_decoder|is_llama_config|rope_interleaved"
+    r"|transformers\.js_config|unsloth_\w+|attn_implementation|cache_implementation|is_causal|add_cross_attention"
+    r"|(attention|mlp)_bias|(use_)?sliding_window|max_window_layers|layer_types|decoder_sparse_step|mlp_only_layers"
+    rf"|partial_rotary_factor|{'|'.join(UNSUPPORTED)}"
+)
+
 
 class HuggingFace(WritableLayout):
     model_type: ClassVar[str]
-    body: ClassVar[str]  # transformers' base_model_prefix, which it adds or drops as needed.
     marker: ClassVar[str]  # A name that tells the family where there is no config.
     defaults: ClassVar[Json]  # What transformers assumes where a config is silent.
 
@@ -51,7 +76,22 @@ class HuggingFace(WritableLayout):
         if saved.get("is_causal") is False:
             raise ConvertError("The config has is_causal=false, and only causal attention is supported.")
         refuse_tensors(tensors, REFUSED_TENSORS)
-        return self.defaults | saved | {"tie_word_embeddings": self.ties(saved)}
+        fields.refuse(saved, UNSUPPORTED)
+        config = self.defaults | saved | {"tie_word_embeddings": self.ties(saved)}
+        self._refuse_window(config)
+        return config
+
+    def _refuse_window(self, config: Json) -> None:
+        kinds = config.get("layer_types")
+        if kinds and (not isinstance(kinds, list) or any(kind != "full_attention" for kind in kinds)):
+            raise fields.unsupported(config, "layer_types", "a sliding window")
+        if config.get("sliding_window") is not None and not self.model_type.startswith("qwen"):
+            context = "n_positions" if "n_positions" in self.defaults else "max_position_embeddings"
+            if fields.size(config, "sliding_window", 2**63) < fields.size(config, context, fields.MAX_TOKENS):
+                raise fields.unsupported(config, "sliding_window", "a sliding window")
+
+    def other_keys(self, saved: Json) -> Json:
+        return {key: value for key, value in saved.items() if key not in self.defaults and not RESTATED.fullmatch(key)}
 
     def fit(self, model: Model) -> Model:
         return model.without_head_bias()

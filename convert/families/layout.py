@@ -19,6 +19,8 @@ Tensors = Mapping[str, Lazy]
 
 class Layout(ABC):
     table: str  # Its file in conf/mapping.
+    block_parts: ClassVar[str] = ""  # A pattern for the names within one of its blocks.
+    body: ClassVar[str] = ""  # What its program puts before every name but the head's.
     quantities: ClassVar[Mapping[str, Callable[[Json, int], float]]] = {}  # For the table's ops, by config and layer.
     embedding_and_head: ClassVar[tuple[str, str]] = EMBEDDING, HEAD
     not_a_source: ClassVar[str | None] = None  # Why it can be loaded and compared, but not converted.

@@ -21,6 +21,8 @@ def state_dict(path: Path, saved: object, place: Callable[[Tensor], Tensor] = la
     """`place` gives each tensor its data."""
     top = saved if isinstance(saved, dict) else {}
     found = dict(_state_dicts(top, ()))
+    # Metrics and callbacks keep tensors under dotted names too, but no matrices.
+    found = {key: tensors for key, tensors in found.items() if any(t.ndim > 1 for t in tensors.values())} or found
     taken = _choose(path, list(found))
     tensors = {}
     for name, value in found[taken].items():

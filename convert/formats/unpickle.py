@@ -36,6 +36,13 @@ class _InertDict:
         return OrderedDict()
 
 
+class _InertList:
+    """And only real lists."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return []
+
+
 def load(path: Path, start: bytes, **options: Any) -> Any:
     """`start` is the first bytes of its pickle."""
     stand_ins: dict[str, Any] = {}
@@ -49,7 +56,13 @@ def load(path: Path, start: bytes, **options: Any) -> Any:
             needed = found and (found[1] if "." in found[1] else f"builtins.{found[1]}")
             if not needed or needed in stand_ins or not PLAIN_DATA.fullmatch(needed):
                 raise _explained(path, start, needed or None, error) from error
-            stand_ins[needed] = _InertDict if needed.lower().endswith("dict") else _Inert
+            stand_ins[needed] = _stand_in(needed)
+
+
+def _stand_in(name: str) -> type:
+    if name.endswith("deque"):
+        return _InertList
+    return _InertDict if name.lower().endswith("dict") else _Inert
 
 
 def _explained(path: Path, start: bytes, needed: str | None, error: Exception) -> ConvertError:

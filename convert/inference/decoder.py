@@ -76,7 +76,7 @@ class Decoder(nn.Module):
     def forward(self, ids: Tensor, cache: list[KVCache] | None = None, last: int | None = None) -> Tensor:
         """With `last`, only that many of the final tokens get logits."""
         start = cache[0].length if cache else 0
-        x, placement = self.embed(ids, torch.arange(start, start + ids.shape[1]))
+        x, placement = self.embed(ids, torch.arange(start, start + ids.shape[1], device="cpu"))
         for layer, block in enumerate(self.trf_blocks):
             x = block(x, placement, cache[layer] if cache else None)
         return self.out_head(self.final_norm(x[:, -last:] if last else x))

@@ -13,12 +13,12 @@ def choose_device(name: str) -> torch.device:
         return CPU
     present = accelerators()
     if name == "auto":
-        for candidate in present:
+        for candidate in sorted(present, key=lambda card: card != _current_card()):
             if not (fault := _fault(candidate)):
                 return torch.device(candidate)
             say(f"Passing over {candidate}, which cannot run: {fault}")
         return CPU
-    wanted = "cuda:0" if name == "cuda" else name
+    wanted = {"cuda": _current_card(), "mps:0": "mps"}.get(name, name)
     if wanted not in present:
         raise ConvertError(
             f"device={name} is not available to torch {torch.__version__} on this machine, "
@@ -35,6 +35,11 @@ def choose_device(name: str) -> torch.device:
 def accelerators() -> list[str]:
     cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     return [*cards, "mps"] if torch.backends.mps.is_available() else cards
+
+
+def _current_card() -> str:
+    """Choosing a card starts CUDA, so until then it is the first. Asking would start it too, and that can fail."""
+    return f"cuda:{torch.cuda.current_device() if torch.cuda.is_initialized() else 0}"
 
 
 def _fault(name: str) -> str | None:

@@ -1,7 +1,7 @@
 """How inference runs: in true float32, and on x86 CPUs through faster routes than F.linear takes by itself."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -52,12 +52,14 @@ def kernels_for(rows: int) -> Iterator[None]:
 def full_precision(device: torch.device) -> Iterator[None]:
     """Whatever the caller has set: no TF32, no autocast."""
     backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    try:
+    with ExitStack() as stack:
         for backend in backends:
-            backend.fp32_precision = "ieee"
+            if (chosen := backend.fp32_precision) not in ("none", "ieee"):
+                # Reading gives an inherited value too, which must go on following its parent afterwards.
+                backend.fp32_precision = "none"
+                stack.callback(
+                    setattr, backend, "fp32_precision", "none" if backend.fp32_precision == chosen else chosen
+                )
+                backend.fp32_precision = "ieee"
         with torch.inference_mode(), torch.autocast(device.type, enabled=False):
             yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision

@@ -73,7 +73,10 @@ class Weights:
         apart = self.updates.get(name) if self.rounding.encoding == FLOAT32 else None
         matrix = (replace(self, updates={}) if apart else self)._matrix(name, transposed, gains, role)
         y = x.new_empty(len(x), matrix.shape[0])
-        parts = self.map(lambda rows: linear(x, matrix.rows(rows).to(self.device)), matrix.blocks())
+        if x.is_cpu:
+            parts = self.map(lambda rows: linear(x, matrix.rows(rows)), matrix.blocks())
+        else:  # Only this thread drives the device: MPS crashes under two.
+            parts = (linear(x, matrix.rows(rows).to(self.device)) for rows in matrix.blocks())
         for rows, part in zip(matrix.blocks(), parts, strict=True):
             y[:, rows] = part
         if apart:

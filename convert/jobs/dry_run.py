@@ -8,9 +8,13 @@ from convert.artifact.recipe import Recipe
 from convert.console.progress import Progress
 from convert.console.text import columns, say, size_text
 from convert.jobs.result import PLANNED, Result
-from convert.stages.download import check_destination, download_size
+from convert.stages.download import download_size
+from convert.stages.emit import check_output
+from convert.stages.gather import gather
 from convert.stages.plan import Plan
 from convert.tensors.lazy import Lazy
+
+LATER_LAYER_OR_EXPERT = re.compile(r"(?<!ff\.layers)\.[1-9]\d*\.")
 
 
 def dry_run(recipe: Recipe, progress: Progress) -> Result:
@@ -19,8 +23,10 @@ def dry_run(recipe: Recipe, progress: Progress) -> Result:
     if plan is None:
         say(download, "The config passes. A PyTorch file's tensors cannot be listed before its download.")
         return Result(PLANNED, None, seconds=progress.seconds())
-    folder = check_destination(recipe, plan)
-    is_current = recipe.current_manifest(folder)
+    destination = recipe.destination(plan.fitted.encoding.name)
+    folder, is_current = destination.path, recipe.current_manifest(destination.path)
+    if not is_current:
+        check_output(recipe, plan, gather(recipe, plan), destination, download_size(recipe))
     say(
         f"{plan.source.family.name}, {plan.source.spec.n_layers} layers; number 0 stands for all of them.",
         *columns(list(_rules(plan))),
@@ -34,7 +40,7 @@ def dry_run(recipe: Recipe, progress: Progress) -> Result:
 def _rules(plan: Plan) -> Iterator[list[str]]:
     steps = [step for step in plan.way_in.steps + plan.way_out.steps if step.inputs != step.outputs]
     for step in steps or plan.way_out.steps:
-        if all(re.search(r"\.[1-9]\d*\.", " ".join(names)) for names in (step.inputs, step.outputs)):
+        if all(LATER_LAYER_OR_EXPERT.search(" ".join(names)) for names in (step.inputs, step.outputs)):
             continue
         inputs, outputs = _described(step.inputs), _described(step.outputs)
         for line in range(max(len(inputs), len(outputs))):

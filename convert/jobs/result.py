@@ -17,6 +17,7 @@ class Result:
     verification: Json | None = None
     sample: str | None = None
     no_sample_because: str | None = None
+    assumed: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)

@@ -89,6 +89,7 @@ def _result(
         verification=manifest.verification,
         sample=sample.get("text"),
         no_sample_because=sample.get("skipped"),
+        assumed=manifest.assumed,
         left_out=manifest.left_out,
         notes=manifest.notes,
         seconds=progress.seconds(),

@@ -17,8 +17,8 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
     if result.status == PLANNED:
         return
     if check := result.verification:
-        relative = f"relative error {check['relative_error']:.1e}, tolerance {check['tolerance']:.0e}"
-        yield "Verified", f"largest logit error {check['logit_error']:.1e}; {relative}; on {check['device']}"
+        error = f"relative error {check['relative_error']:.1e}, within the tolerance of {check['tolerance']:.0e}"
+        yield "Verified", f"{error}; on {check['device']}"
         if compared := check.get("compared"):
             yield "Compared", "; ".join(compared)
         for cause in ("rounding", "approximation"):
@@ -32,6 +32,8 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
             )
     else:
         yield "Not verified", "verify=false"
+    for assumption in result.assumed:
+        yield "Assumed", assumption
     for thing in result.left_out:
         yield "Left out", thing
     for note in result.notes:

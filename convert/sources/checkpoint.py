@@ -18,6 +18,8 @@ from convert.tensors.lazy import Lazy
 MAX_TENSORS = 100_000
 # Added by DataParallel, AveragedModel, torch.compile, FSDP, activation checkpointing and Fabric.
 WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_(fsdp|checkpoint)_wrapped_module|_(forward|original)_module)\.")
+HELD_MODEL = re.compile(r"([^.]+)\.(.*\.)?(tok_emb|transformer\.wte|model\.embed_tokens)\.")
+METRIC = re.compile(r"(\w+_)?(loss(es|_fn|_fct|_func)?|criterion|metrics?|acc|accuracy|f1|perplexity|ppl)")
 TIED_HEADS = ("lm_head.weight", "out_head.weight")
 
 
@@ -47,9 +49,9 @@ def read_raw(source: Source) -> Stored:
 def unwrapped(stored: Stored) -> Stored:
     """The model's own tensors under its own names, without what wrappers and trainers add."""
     tensors = lazy.renamed(stored.tensors, lambda name: WRAPPERS.sub("", name))
-    counters = [name for name, t in tensors.items() if t.shape == (1,) and t.dtype in (torch.int32, torch.int64)]
-    tensors = {name: tensor for name, tensor in tensors.items() if name not in counters}
-    left_out = [*stored.left_out, *(f"{name} (a counter)" for name in counters)]
+    extras = _trainers_extras(tensors)
+    tensors = {name: tensor for name, tensor in tensors.items() if name not in extras}
+    left_out = [*stored.left_out, *(f"{name} ({kind})" for name, kind in extras.items())]
     owners = {name.partition(".")[0] for name in tensors if "." in name}
     if (copies := sorted(filter(AVERAGED.search, owners))) and len(copies) < len(owners):
         tensors = {name: tensor for name, tensor in tensors.items() if name.partition(".")[0] not in copies}
@@ -58,6 +60,21 @@ def unwrapped(stored: Stored) -> Stored:
     while len({name.partition(".")[0] for name in tensors}) == 1 and all(name.count(".") > 1 for name in tensors):
         tensors = lazy.renamed(tensors, lambda name: name.partition(".")[2])
     return Stored(lazy.renamed(tensors, lambda name: name.removeprefix("model.")), stored.config, left_out)
+
+
+def _trainers_extras(tensors: dict[str, Lazy]) -> dict[str, str]:
+    """What lies beside the model in its state dict, and what each is."""
+    holders = {found[1] for name in tensors if (found := HELD_MODEL.match(name))}
+    extras = {}
+    for name, tensor in tensors.items():
+        owner, is_matrix = name.partition(".")[0], len(tensor.shape) > 1 and tensor.dtype.is_floating_point
+        if tensor.shape == (1,) and tensor.dtype in (torch.int32, torch.int64):
+            extras[name] = "a counter"
+        elif not is_matrix and owner not in holders and METRIC.fullmatch(owner):
+            extras[name] = "a loss or a metric"
+        elif not is_matrix and holders and owner not in holders and not AVERAGED.search(owner):
+            extras[name] = "beside the model"
+    return extras
 
 
 def _refuse_shards(source: Source, tensors: dict[str, Lazy]) -> None:

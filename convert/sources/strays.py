@@ -1,5 +1,6 @@
 """Why a folder that a trainer left holds no model that can be read, and what turns it into one."""
 
+import re
 import shlex
 
 from convert.errors import ConvertError
@@ -22,11 +23,21 @@ def no_weights(repo: Repo, suffixes: tuple[str, ...]) -> ConvertError:
             )
         if any(repo.folder.glob("global_step*/*_states.pt")):
             return ConvertError(f"{repo} holds a ZeRO checkpoint. {JOIN_ZERO}")
+        if remedy := name_a_checkpoint(repo):
+            return ConvertError(f"{repo} holds no weights itself. {remedy}")
     large = [
         n for n, size in repo.sizes.items() if size > SMALLEST_MODEL_BYTES and not n.endswith(TEXT_SUFFIXES + suffixes)
     ]
     hint = f"\nIf {max(large, key=repo.sizes.__getitem__)} is the model, name that file in source=." if large else ""
     return ConvertError(f"{repo} holds no weights: no {', '.join(suffixes)} file.{hint}")
+
+
+def name_a_checkpoint(repo: Repo) -> str | None:
+    """Advice for a trainer's folder, whose models lie one level down."""
+    files = () if repo.is_published else repo.folder.glob("*/*")
+    folders = {path.parent.name for path in files if path.suffix in (".safetensors", ".bin", ".pth", ".pt", ".ckpt")}
+    by_step = sorted(folders, key=lambda name: ([int(number) for number in re.findall(r"\d+", name)], name))
+    return f"Name one of the folders in it: {', '.join(by_step[-8:])}." if folders else None
 
 
 def _models_first(repo: Repo, pattern: str) -> list[str]:

@@ -2,16 +2,16 @@
 
 import gc
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from convert.artifact.destination import Destination
-from convert.artifact.manifest import MANIFEST
 from convert.artifact.recipe import Recipe
 from convert.console.progress import Progress
 from convert.files.digests import Digest
 from convert.files.disk import require_space
+from convert.files.jsonfile import Json
 from convert.formats import stream
 from convert.formats.sink import create
 from convert.formats.stored import Stored
@@ -30,6 +30,7 @@ class Written:
 
     folder: Path
     files: dict[str, Digest]
+    notes: list[str] = field(default_factory=list)
 
     @cached_property
     def repo(self) -> Repo:
@@ -45,11 +46,20 @@ class Written:
             gc.collect()
 
 
-def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destination, progress: Progress) -> Written:
+def check_output(
+    recipe: Recipe, plan: Plan, contents: Contents, destination: Destination, downloads: int = 0
+) -> tuple[Json, dict[str, bytes]]:
+    """The weights file's metadata and the files beside it, unless they cannot be made or have no place."""
     metadata = plan.fitted.target.metadata(contents)
-    small_files = plan.index() | plan.fitted.target.files(contents)
-    destination.guard([*plan.shards, *small_files, MANIFEST], recipe.settings.force, recipe.digests)
-    require_space([(destination.path, plan.size + sum(map(len, small_files.values())))])
+    small_files = plan.index() | plan.fitted.target.files(contents, metadata)
+    recipe.guard(destination, [*plan.shards, *small_files])
+    size = plan.size + sum(map(len, small_files.values()))
+    require_space([(recipe.source.repo.folder, downloads), (destination.path, size)])
+    return metadata, small_files
+
+
+def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destination, progress: Progress) -> Written:
+    metadata, small_files = check_output(recipe, plan, contents, destination)
     is_read_back = recipe.settings.verify or recipe.settings.sample.max_new_tokens > 0
     release_freed_memory()
     folder, files = destination.staging(), {}
@@ -61,4 +71,4 @@ def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destinatio
         for name, content in small_files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
-    return Written(folder, files | recipe.digests.of(folder, small_files))
+    return Written(folder, files | recipe.digests.of(folder, small_files), plan.fitted.target.notes(contents, metadata))

@@ -113,7 +113,7 @@ def english_ids(tokenizer: Tokenizer, spec: Architecture) -> list[int]:
 
 
 def check_head_count(source: Side, spec: Architecture, tokenizer: Tokenizer) -> bool:
-    """Refuses a count that another clearly beats. False if there was nothing to try."""
+    """Refuses a count that another clearly beats. True only if it clearly beats all others."""
 
     def losses(count: int, ids: list[int]) -> Tensor:
         tokens, config = Probe.of_english(ids), source.config | {str(source.layout.heads_key): count}
@@ -125,10 +125,14 @@ def check_head_count(source: Side, spec: Architecture, tokenizer: Tokenizer) -> 
         return False
     rival = min(sorted(counts - {spec.n_heads}), key=lambda count: float(losses(count, ids[:SCREENING_TOKENS]).mean()))
     own, other = losses(spec.n_heads, ids), losses(rival, ids)
-    gain, noise = (own - other).mean(), (own - other).std() / math.sqrt(len(own))
-    if other.mean() < 0.8 * math.log(spec.vocab_size) and gain > 0.1 and gain > 3 * noise:
+
+    def clearly_beats(better: Tensor, worse: Tensor) -> bool:
+        gain, noise = (worse - better).mean(), (worse - better).std() / math.sqrt(len(better))
+        return bool(better.mean() < 0.8 * math.log(spec.vocab_size) and gain > 0.1 and gain > 3 * noise)
+
+    if clearly_beats(other, own):
         raise ConvertError(
             f"This model was not trained with {spec.n_heads} heads: its loss on plain English is {own.mean():.2f} "
             f"with them, and {other.mean():.2f} with {rival}.\nPass n_heads={rival}."
         )
-    return True
+    return clearly_beats(own, other)

@@ -8,6 +8,7 @@ from convert.artifact.recipe import Recipe
 from convert.files.jsonfile import Json
 from convert.sources.repo import Repo
 from convert.stages.emit import Written
+from convert.stages.gather import assumptions, left_out
 from convert.stages.plan import Plan
 from convert.targets.target import Contents
 from convert.text.files import tokenizer_files
@@ -31,10 +32,12 @@ def describe(recipe: Recipe, plan: Plan, contents: Contents, written: Written) -
         adapter=_provenance(recipe, adapter.repo, recipe.adapter_files()) if adapter else None,
         files=written.files,
         libraries={"checkpoint-convert": __version__} | {name: version(name) for name in LIBRARIES},
-        left_out=contents.left_out,
+        left_out=left_out(plan, contents),
+        assumed=list(assumptions(recipe, plan, contents)),
         notes=([f"the LoRA adapter in {adapter.repo.name} is merged"] if adapter else [])
         + plan.notes()
-        + plan.fitted.target.notes(contents),
+        + list(plan.fitted.model.notes)
+        + written.notes,
     )
 
 
@@ -42,7 +45,7 @@ def publish(recipe: Recipe, manifest: Manifest, written: Written, destination: D
     (written.folder / MANIFEST).write_bytes(manifest.to_bytes())
     # Meanwhile, the user may have saved over the source, or into the destination.
     recipe.check_inputs()
-    destination.guard([*written.files, MANIFEST], recipe.settings.force, recipe.digests)
+    recipe.guard(destination, written.files)
     written.unmap()
     destination.publish()
 

@@ -1,13 +1,15 @@
 """Tell the family and the layout from the tensors' names and the config."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convert.errors import ConvertError
 from convert.families.architecture import Architecture, Model, shapes_of
+from convert.families.buffers import BUFFER
 from convert.families.family import Family
-from convert.families.layout import Layout, Tensors, layer_count, matrix_shape, refuse_tensors
+from convert.families.layout import Layout, Tensors, find, layer_count, matrix_shape
 from convert.families.registry import FAMILIES
 from convert.files.jsonfile import Json
 from convert.formats.stored import Stored
@@ -17,11 +19,16 @@ from convert.targets.registry import target_of
 from convert.tensors.low_rank import LowRank, merged
 from convert.text.tokenizer import Tokenizer
 
-OTHER_LAYOUTS = {
-    r"^tok_embeddings\.weight$": (
-        "Meta's own layout, as consolidated.00.pth does.\n"
-        "Convert the same model's Hugging Face files: for Llama 3, those beside its original/ folder."
-    )
+# Tensors that tell a model which does not convert, and which its other tensors could pass off as one that does.
+OTHER_MODELS = {
+    r"^embed_tokens_per_layer\.|^blocks\.0\.layer_scalar": "the book's Gemma 4",
+    r"^blocks\.0\.pre_feedforward_layernorm\.": "the book's Gemma 3",
+    r"^blocks\.0\.post_feedforward_layernorm\.": "the book's Olmo 3",
+    r"^trf_blocks\.0\.input_layernorm\.": "the book's Tiny Aya",
+    r"^trf_blocks\.0\.token_mixer\.": "the book's Qwen3.5",
+    r"^trf_blocks\.0\.att\.W_DKV\.": "the book's GPT with latent attention",
+    r"^trf_blocks\.0\.ff\.fc1\.0\.bias": "the book's GPT with experts",
+    r"^trf_blocks\.0\.att\.(W_gate|W_beta|A_log)": "the book's Gated DeltaNet",
 }
 
 
@@ -110,16 +117,41 @@ def recognise(stored: Stored, hints: Hints = NO_HINTS) -> Checkpoint:
 
 
 def match(tensors: Tensors, config: Json) -> tuple[Family, Layout]:
+    if tensors and all(re.search(r"\.lora_", name) for name in tensors):
+        raise ConvertError(
+            "This file holds only LoRA factors, without their config or the weights that they update.\n"
+            "Save the adapter with PEFT's save_pretrained, and pass that folder as adapter=."
+        )
+    if "tok_embeddings.weight" in tensors:
+        raise ConvertError(
+            "This checkpoint has Meta's own layout, as consolidated.00.pth does.\n"
+            "Convert the same model's Hugging Face files: for Llama 3, those beside its original/ folder."
+        )
+    for pattern, model in OTHER_MODELS.items():
+        if name := find(pattern, tensors):
+            raise _another_architecture(f"{name} shows that this is {model}, which is")
+    has_type = "model_type" in config and "tok_emb.weight" not in tensors
     for family in FAMILIES.values():
         for layout in family.layouts.values():
             if layout.matches(tensors, config):
+                if not has_type and (names := _foreign_layers(layout.named(tensors), layout)):
+                    raise _another_architecture(f"Tensors such as {', '.join(names[:3])} belong to")
                 return family, layout
-    refuse_tensors(tensors, OTHER_LAYOUTS)
-    if "model_type" in config and "tok_emb.weight" not in tensors:
-        finding = f"The config's model_type={config['model_type']} is"
-    else:
-        finding = f"Tensors such as {', '.join(list(tensors)[:3])} belong to"
-    raise ConvertError(f"{finding} another architecture. These convert: {', '.join(FAMILIES)}.")
+    if has_type:
+        raise _another_architecture(f"The config's model_type={config['model_type']} is")
+    raise _another_architecture(f"Tensors such as {', '.join(list(tensors)[:3])} belong to")
+
+
+def _foreign_layers(tensors: Tensors, layout: Layout) -> list[str]:
+    """Weights that every block has, and that no block of this layout has."""
+    first_block = [name for name in tensors if re.match(r"\w+\.0\.", name) and not BUFFER.search(name)]
+    foreign = [name for name in first_block if not re.search(layout.block_parts, name.split(".", 2)[2])]
+    last = layer_count(tensors) - 1
+    return [name for name in foreign if name.replace(".0.", f".{last}.", 1) in tensors]
+
+
+def _another_architecture(finding: str) -> ConvertError:
+    return ConvertError(f"{finding} another architecture. These convert: {', '.join(FAMILIES)}.")
 
 
 def _from_preset(hints: Hints, family: Family, layout: Layout, tensors: Tensors) -> Json:

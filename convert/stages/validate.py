@@ -1,6 +1,7 @@
 """Hold a leg's result against the names and shapes that are expected, and report every fault at once."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from convert.errors import ConvertError, report
@@ -15,11 +16,19 @@ REMEDY = "Check that the config belongs to these weights, and that they are a wh
 
 def validate(result: Transformed, leg: Leg) -> None:
     faults = [*_missing(result, leg), *_misshapen(result, leg), *_surplus(result, leg)]
+    count, faults = len(faults), _once_for_all_layers(faults)
     if faults and leg.backward:
-        title = f"mapping/{leg.layout.table}.yaml does not give the target's tensors ({len(faults)} fault(s)):"
+        title = f"mapping/{leg.layout.table}.yaml does not give the target's tensors ({count} fault(s)):"
         raise report(title, faults, "Correct that table.")
     if faults:
-        raise report(f"The checkpoint does not fit its model ({len(faults)} fault(s)):", faults, REMEDY)
+        raise report(f"The checkpoint does not fit its model ({count} fault(s)):", faults, REMEDY)
+
+
+def _once_for_all_layers(faults: list[str]) -> list[str]:
+    alike = defaultdict(list)
+    for fault in faults:
+        alike[re.sub(r"(?<!ff\.layers)\.\d+\.", ".", fault)].append(fault)
+    return [first + (f" (and {len(more)} more like it)" if more else "") for first, *more in alike.values()]
 
 
 def validate_source(source: Checkpoint, preset_sizes: Mapping[str, int]) -> None:

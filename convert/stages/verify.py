@@ -23,6 +23,7 @@ from convert.targets.target import Contents
 from convert.tensors.workers import block_map
 
 TOLERANCE = 1e-4  # Of the largest value that a token has had so far.
+HEAD_COUNTS = "other head counts"
 
 
 def verify(plan: Plan, contents: Contents, artifact: Written, device: torch.device) -> Json:
@@ -39,22 +40,22 @@ def verify(plan: Plan, contents: Contents, artifact: Written, device: torch.devi
         source = Side(checkpoint.layout, checkpoint.config, weights)
         written = Side(fitted.layout, stored.config, Weights(fitted.layout.named(stored.tensors), device, map))
         tokens = probe(checkpoint.spec, tokenizer if is_quantised else None)
-        result, logits = _compare_states(source, written, tokens, checkpoint.spec.n_layers)
+        result, logits = _compare_states(source, written, tokens, checkpoint.spec.n_layers, bool(fitted.model.notes))
         _compare_rows(source.weights, written.weights)
         compared.append("every embedding row" + (" and every expert" if checkpoint.spec.n_experts else ""))
         if tokenizer:
             shipped = fitted.target.tokenizer(artifact.repo, stored.config)
-            if text := first_disagreement(tokenizer, shipped, checkpoint.spec.vocab_size):
+            if text := first_disagreement(fitted.target.as_shipped(tokenizer), shipped, checkpoint.spec.vocab_size):
                 raise _failure(f"the artifact's tokenizer gives other ids than the source's for {text[:40]!r}")
             compared.append("the tokenizer")
             can_show_heads = checkpoint.heads_were_typed and not checkpoint.spec.labels
             if can_show_heads and check_head_count(source.unrounded(), checkpoint.spec, tokenizer):
-                compared.append("other head counts")
+                compared.append(HEAD_COUNTS)
         result |= _costs(plan, source, tokens, logits)
     return result | {"tolerance": TOLERANCE, "tokens": len(tokens.ids), "device": device.type, "compared": compared}
 
 
-def _compare_states(source: Side, written: Side, tokens: Probe, layers: int) -> tuple[Json, Tensor]:
+def _compare_states(source: Side, written: Side, tokens: Probe, layers: int, is_centred: bool) -> tuple[Json, Tensor]:
     """The errors, and the artifact's logits. Raises at the first place past the tolerance."""
     names = ["the embeddings", *(f"layer {n}" for n in range(layers)), "the final norm and head"]
     worst, scale = 0.0, torch.tensor(0.0)
@@ -66,6 +67,8 @@ def _compare_states(source: Side, written: Side, tokens: Probe, layers: int) -> 
             raise ConvertError(f"The source itself computes NaN or infinity at {name}, so it cannot be verified.")
         # A layer that cancels a huge activation keeps that activation's rounding noise. Logits have their own scale.
         scale = largest if name == names[-1] else torch.maximum(scale, largest)
+        if is_centred and name == names[-1]:  # A constant in every logit changes no probability.
+            got = got + (want - got).mean(-1, keepdim=True)
         errors = largest_in_rows(want, got)
         if not (error := float((errors / scale).max())) <= TOLERANCE:
             figures = f"relative error {error:.2g}, tolerance {TOLERANCE:g}"

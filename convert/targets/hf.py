@@ -1,6 +1,6 @@
 """For Hugging Face transformers."""
 
-from convert.files.jsonfile import json_bytes
+from convert.files.jsonfile import Json, json_bytes
 from convert.sources.source import CONFIG
 from convert.targets.card import card_files
 from convert.targets.target import Contents, Target
@@ -31,11 +31,15 @@ class HuggingFace(Target):
     def weights_file(self, format: str) -> str:
         return "pytorch_model.bin" if format == "pth" else super().weights_file(format)
 
-    def files(self, contents: Contents) -> dict[str, bytes]:
+    def files(self, contents: Contents, metadata: Json) -> dict[str, bytes]:
         dtype = dict.fromkeys(("dtype", "torch_dtype"), contents.encoding.name)  # Older releases read the second.
-        config = contents.config | dtype | contents.text.token_ids
+        config = contents.config | dtype | contents.text.config_ids
+        config |= {key: value for key, value in contents.other_config.items() if key not in config}
         lines = LINES
         if contents.spec.labels:
             lines = CLASSIFIER_LINES[1:] if contents.skips_padding else CLASSIFIER_LINES + BOOK_PADDING_LINES
         card = card_files(contents, "transformers", "Hugging Face transformers", "python", lines)
-        return card | {CONFIG: json_bytes(config)} | contents.text.files
+        return card | {CONFIG: json_bytes(config)} | contents.text_files
+
+    def left_out(self, contents: Contents) -> list[str]:
+        return []

@@ -1,6 +1,6 @@
 """For the book's own classes."""
 
-from convert.files.jsonfile import json_bytes
+from convert.files.jsonfile import Json, json_bytes
 from convert.sources.source import CONFIG
 from convert.targets.card import card_files
 from convert.targets.target import Contents, Target
@@ -12,11 +12,11 @@ class Native(Target):
     def __init__(self, cached: bool) -> None:
         self.cached, self.layout_name = cached, "book-kv" if cached else "book"
 
-    def files(self, contents: Contents) -> dict[str, bytes]:
+    def files(self, contents: Contents, metadata: Json) -> dict[str, bytes]:
         config = contents.config | ({"dtype": contents.encoding.name} if "dtype" in contents.config else {})
         audience = f"`{contents.family.book_class}` from {BOOK}"
         card = card_files(contents, "pytorch", audience, "python", self._lines(contents))
-        return card | {CONFIG: json_bytes(config)} | contents.text.files
+        return card | {CONFIG: json_bytes(config)} | contents.text_files
 
     def _lines(self, contents: Contents) -> list[str]:
         family, spec, is_pth = contents.family, contents.spec, contents.settings.format == "pth"

@@ -1,21 +1,18 @@
 """Chat templates: where they are kept, and rendering them as transformers does."""
 
-import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from datetime import datetime
-from functools import partial
+from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
-from convert.errors import ConvertError, first_line
+from convert.errors import ConvertError
+from convert.files.jsonfile import Json
 from convert.sources.repo import Repo
+from convert.text import sandbox
+from convert.text.conversations import TRIALS, USER, Prompts
 from convert.text.faults import parsing
-from convert.text.files import OLD_TEMPLATE, SETTINGS, TEMPLATE, Files
-
-if TYPE_CHECKING:
-    from jinja2 import Template
+from convert.text.files import MORE_TEMPLATES, OLD_TEMPLATE, SETTINGS, TEMPLATE, Files
 
 # The prompt of the book's chapter 7. A system message takes the place of its opening.
 ALPACA = r"""{%- if messages[0]['role'] != 'system' -%}
@@ -42,12 +39,18 @@ def load_chat_template(repo: Repo) -> str | None:
 
 
 def default_template(files: Files) -> str | None:
-    if TEMPLATE in files:
-        with parsing(files, TEMPLATE):
-            return files.read(TEMPLATE).decode()
+    return all_templates(files).get("default")
+
+
+def all_templates(files: Files) -> dict[str, str]:
+    """By name. As in transformers, templates in files of their own hide those in the settings."""
+    templates = {}
+    for name in files.names:
+        if name == TEMPLATE or name.startswith(MORE_TEMPLATES):
+            with parsing(files, name):
+                templates["default" if name == TEMPLATE else Path(name).stem] = files.read(name).decode()
     saved = files.json(SETTINGS).get("chat_template") or files.json(OLD_TEMPLATE).get("chat_template")
-    template = named_templates(saved).get("default")
-    return template if isinstance(template, str) else None
+    return templates or {name: text for name, text in named_templates(saved).items() if isinstance(text, str)}
 
 
 def named_templates(saved: Any) -> dict[str, Any]:
@@ -60,48 +63,23 @@ def named_templates(saved: Any) -> dict[str, Any]:
 def render(template: str | None, message: str, tokens: Mapping[str, str]) -> str:
     if template is None:
         raise ConvertError("The tokenizer has no chat template. Give chat_template=alpaca, or a Jinja file.")
-    return render_messages(compile_template(template), [{"role": "user", "content": message}], tokens)
+    trial_prompts(template, tokens)
+    return sandbox.render(template, _variables([{"role": USER, "content": message}], tokens))
 
 
-def render_messages(compiled: "Template", messages: list[dict[str, str]], tokens: Mapping[str, str]) -> str:
-    with _running_a_template():
-        return compiled.render(tokens, messages=messages, add_generation_prompt=True, tools=None, documents=None)
+def trial_prompts(template: str, tokens: Mapping[str, str]) -> Prompts:
+    """Refuses a template that fails on every conversation, or passes a limit on any."""
+    return _trial_prompts(template, tuple(sorted(tokens.items())))
 
 
-def compile_template(template: str) -> "Template":
-    """A template is a stranger's code, so it runs in the sandbox."""
-    from jinja2 import ext, nodes, parser, sandbox
-
-    class Generation(ext.Extension):
-        """Marks the assistant's words for training, and renders as its body."""
-
-        tags = {"generation"}  # noqa: RUF012
-
-        def parse(self, parser: parser.Parser) -> list[nodes.Node]:
-            next(parser.stream)
-            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-    environment = sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[Generation, ext.loopcontrols]
-    )
-    environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)  # Jinja's own escapes HTML.
-    environment.globals.update(raise_exception=_raise, strftime_now=lambda form: datetime.now().strftime(form))
-    with _running_a_template():
-        return environment.from_string(template)
+@lru_cache(maxsize=4)
+def _trial_prompts(template: str, tokens: tuple[tuple[str, str], ...]) -> Prompts:
+    calls = [_variables(chat.messages, dict(tokens)) for chat in TRIALS]
+    return dict(zip(TRIALS, sandbox.render_within_limits(template, calls), strict=True))
 
 
-def _raise(message: str) -> NoReturn:
-    raise ValueError(message)
-
-
-@contextmanager
-def _running_a_template() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # A template can raise anything.
-        raise ConvertError(
-            f"The chat template fails: {first_line(error)}\nRepair it, or give another with chat_template=."
-        ) from error
+def _variables(messages: list[dict[str, str]], tokens: Mapping[str, str]) -> Json:
+    return {**tokens, "messages": messages, "add_generation_prompt": True, "tools": None, "documents": None}
 
 
 def template_named(name: str) -> str:

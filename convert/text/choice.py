@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from convert.errors import ConvertError
 from convert.files.jsonfile import Json
 from convert.sources.repo import Repo
-from convert.text.faults import NoTokenizer, OtherKind
+from convert.text.faults import NoTokenizer, OtherKind, Unportable
 from convert.text.files import GENERATION, MODEL_CONFIG, SETTINGS, TEMPLATE, Files
 from convert.text.settings import Settings, read_settings
 from convert.text.tokenizer import Tokenizer, read_tokenizer
@@ -26,40 +26,40 @@ def choose(
 ) -> tuple[Candidate | None, list[str]]:
     """The tokenizer, and those that were passed over."""
     if named:
-        found = _read(Files.named(named))
-        if fault := _misfit(found, vocab_size):
-            raise ConvertError(f"tokenizer={named} cannot be this model's: {fault}. Name the one it was trained with.")
+        found = _read(Files.named(named), vocab_size)
+        if isinstance(found, str):
+            raise ConvertError(f"tokenizer={named} cannot be this model's: {found}. Name the one it was trained with.")
         return found, []
     passed_over, files = [], Files.of(own)
-    found = _read(files, model_config)
     is_artifact = GENERATION in files and MODEL_CONFIG in files
-    if not (fault := _misfit(found, vocab_size, is_bare=not model_config and not is_artifact)):
+    found = _read(files, vocab_size, model_config, is_bare=not model_config and not is_artifact)
+    if isinstance(found, Candidate):
         return found, []
     if names := files.vocabularies or [name for name in (SETTINGS, TEMPLATE) if name in files]:
-        passed_over.append(f"{', '.join(names)} beside the weights ({fault})")
+        passed_over.append(f"{', '.join(names)} beside the weights ({found})")
     if stock:
-        found = _read(Files.of(repo := stock()))
-        if not (fault := _misfit(found, vocab_size)):
+        found = _read(Files.of(repo := stock()), vocab_size)
+        if isinstance(found, Candidate):
             return found, passed_over
-        passed_over.append(f"the tokenizer of {repo.name} ({fault})")
+        passed_over.append(f"the tokenizer of {repo.name} ({found})")
     return None, passed_over
 
 
-def _read(files: Files, model_config: Json | None = None) -> Candidate | None:
+def _read(files: Files, vocab_size: int, model_config: Json | None = None, is_bare: bool = False) -> Candidate | str:
+    """The tokenizer, or why it cannot be this model's."""
     settings = read_settings(files, model_config)
     try:
-        return Candidate(files, settings, read_tokenizer(files, settings))
+        tokenizer = read_tokenizer(files, settings)
     except OtherKind:
         return Candidate(files, settings, None)
+    except Unportable as reason:
+        return str(reason)
     except NoTokenizer:
-        return None
-
-
-def _misfit(found: Candidate | None, vocab_size: int, is_bare: bool = False) -> str | None:
-    if found is None:
         return "it holds no vocabulary of a known kind"
-    if (tokenizer := found.tokenizer) is None:
-        return None
+    return _misfit(tokenizer, vocab_size, is_bare) or Candidate(files, settings, tokenizer)
+
+
+def _misfit(tokenizer: Tokenizer, vocab_size: int, is_bare: bool) -> str | None:
     # People add a pad token and leave the embedding as it is.
     pads = (text for text in tokenizer.special if text == tokenizer.roles.get("pad_token") or "pad" in text.lower())
     has_stray_pad = any(tokenizer.special[text] == vocab_size for text in pads)

@@ -6,7 +6,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre
 
 from convert.files.jsonfile import Json
 from convert.text import bpe, sentencepiece
-from convert.text.faults import NoTokenizer, OtherKind, damaged, parsing
+from convert.text.faults import NoTokenizer, OtherKind, Unportable, damaged, parsing
 from convert.text.files import DEFINITION, MERGES, MODEL, SETTINGS, VOCAB, WORD_PIECES, Files
 from convert.text.privacy import shareable_definition
 from convert.text.settings import GENERIC, Settings
@@ -29,9 +29,10 @@ def define(files: Files, settings: Settings) -> tuple[Tokenizer, str]:
     defaults = (text for role, text in CLASS_ROLES.get(kind, {}).items() if role not in settings.roles)
     added = {text: {"special": True} for text in defaults if tokenizer.token_to_id(text) is not None} | settings.added
     known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    new = {text: {key: bool(token[key]) for key in TOKEN_FLAGS if key in token} for text, token in added.items()}
+    if tokens := [AddedToken(text, **flags) for text, flags in new.items() if text not in known]:
+        tokenizer.add_tokens(tokens)  # All at once: each call builds its matcher anew.
     for text, token in added.items():
-        if text not in known:
-            tokenizer.add_tokens([AddedToken(text, **{key: bool(token[key]) for key in TOKEN_FLAGS if key in token})])
         if "id" in token and tokenizer.token_to_id(text) != token["id"]:
             raise damaged(files, files.vocabularies[0], f"the settings beside it give {text} another id")
     if DEFINITION not in files:
@@ -47,6 +48,8 @@ def _pipeline(files: Files, settings: Settings) -> tuple[Tokenizer, str]:
     kind, options = settings.kind, settings.options
     if DEFINITION in files:
         return _saved(files, settings)
+    if VOCAB in files and re.match(rb'\s*\{\s*"0"\s*:\s*"', files.read(VOCAB)):
+        raise Unportable("it is the book's BPETokenizerSimple, which merges left to right as no other program does")
     if VOCAB in files and MERGES in files and kind in (None, GPT2, QWEN):
         kind = kind or settings.implied_class or GPT2
         with parsing(files, f"{VOCAB} or {MERGES}"):

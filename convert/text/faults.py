@@ -15,6 +15,10 @@ class OtherKind(NoTokenizer):
     """There is a tokenizer, which travels, but only transformers reads it."""
 
 
+class Unportable(NoTokenizer):
+    """There is a tokenizer, which no other program can run."""
+
+
 def damaged(files: Files, name: str, reason: str) -> ConvertError:
     return ConvertError(
         f"{files.names.get(name, name)} in {files.repo} cannot be read: {reason}.\n"

@@ -12,7 +12,9 @@ DEFAULTS: Json = {
     **dict.fromkeys(("num_beams", "num_beam_groups", "num_return_sequences"), 1),
     **dict.fromkeys(("min_length", "no_repeat_ngram_size", "diversity_penalty", "epsilon_cutoff", "eta_cutoff"), 0),
     **dict.fromkeys(("max_new_tokens", "min_new_tokens", "min_p", "penalty_alpha", "exponential_decay_length_penalty")),
-    **dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens")),
+    **dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "stop_strings")),
+    "encoder_no_repeat_ngram_size": 0,
+    "encoder_repetition_penalty": 1,
     **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id")),
     "max_length": 20,
     "top_k": 50,
@@ -60,15 +62,15 @@ def within_vocabulary(ids: Ids, vocab_size: int) -> Ids:
     return {key: found if key == "eos_token_id" else found[:1] for key, found in valid.items()}
 
 
-def joined(borrowed: Ids, own: Ids) -> Ids:
-    """The model's ids hold for another's tokenizer only if the two agree on a stop token."""
-    stops = borrowed["eos_token_id"]
-    if stops and own["eos_token_id"] and not set(stops) & set(own["eos_token_id"]):
-        return borrowed
+def joined(other: Ids, own: Ids, same_vocabulary: bool) -> Ids:
+    """The model's ids hold for another's tokenizer if they mean the same there, or the two agree on a stop token."""
+    stops = other["eos_token_id"]
+    if stops and own["eos_token_id"] and not same_vocabulary and not set(stops) & set(own["eos_token_id"]):
+        return other
     return {
-        "bos_token_id": borrowed["bos_token_id"] or own["bos_token_id"],
+        "bos_token_id": other["bos_token_id"] or own["bos_token_id"],
         "eos_token_id": list(dict.fromkeys(own["eos_token_id"] + stops)),
-        "pad_token_id": own["pad_token_id"] or borrowed["pad_token_id"],
+        "pad_token_id": own["pad_token_id"] or other["pad_token_id"],
     }
 
 

@@ -8,7 +8,7 @@ from tokenizers import pre_tokenizers
 
 from convert.errors import ConvertError
 from convert.files.jsonfile import Json
-from convert.text.gguf_splitting import IGNORES_MERGES, RULES, cut, merged
+from convert.text.gguf_splitting import IGNORES_MERGES, RULES, AddedTokens, merged
 from convert.text.tokenizer import Tokenizer
 
 NOT_BYTE_LEVEL = "it is not a byte-level BPE, the only kind that is written (SentencePiece and WordPiece are others)"
@@ -63,9 +63,9 @@ def _differences(tokenizer: Tokenizer, definition: Json, rule: str) -> Iterator[
         for flag in ("lstrip", "rstrip", "single_word"):
             if token[flag]:
                 yield f"llama.cpp does not honour {flag} on the added token {token['content']!r}"
-    ids = set(added.values())
+    ids, matcher = set(added.values()), AddedTokens(added)
     for text in _collisions(list(added)):
-        found = [added[token] for token in cut(text, list(added))[1::2]]
+        found = [added[token] for token in matcher.cut(text)[1::2]]
         if found != [id_ for id_ in tokenizer.encode_bare(text) if id_ in ids]:
             yield f"its added tokens overlap, and llama.cpp would find other ones in {text!r}"
 
@@ -78,10 +78,11 @@ def _unreachable(model: Json, added: dict[str, int]) -> str | None:
 
 def _collisions(added: list[str]) -> Iterator[str]:
     """Texts in which two added tokens may compete: one inside another, or one that begins where another ends."""
-    endings = defaultdict(list)
+    endings: dict[str, dict[int, str]] = defaultdict(dict)  # Which token wins goes by length, so one of each will do.
     for token in added:
         for index in range(1, len(token)):
-            endings[token[:index]].append(token[index:])
+            endings[token[:index]].setdefault(len(token.encode()), token[index:])
     for token in added:
         yield token
-        yield from (token + ending for index in range(1, len(token)) for ending in endings.get(token[index:], []))
+        for index in range(1, len(token)):
+            yield from (token + ending for ending in endings.get(token[index:], {}).values())

@@ -1,6 +1,7 @@
 """How llama.cpp splits a text: at added tokens, then into words by a rule that it knows by name, then by merges."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from math import inf
 
@@ -19,13 +20,24 @@ RULES = {
 IGNORES_MERGES = "llama-bpe"  # Under this rule alone, a word that is a token is taken whole.
 
 
-def cut(text: str, added: Sequence[str]) -> list[str]:
-    """Ordinary text and added tokens by turns. The longest token goes first, wherever it stands."""
-    pieces = [text]
-    for token in sorted((token for token in added if token in text), key=lambda token: -len(token.encode())):
-        for index in reversed(range(0, len(pieces), 2)):
-            pieces[index : index + 1] = [piece for part in pieces[index].split(token) for piece in (token, part)][1:]
-    return pieces
+class AddedTokens:
+    def __init__(self, tokens: Iterable[str]) -> None:
+        self._order = {token: place for place, token in enumerate(tokens) if token}
+        self._lengths = defaultdict(set)
+        for token in self._order:
+            self._lengths[token[0]].add(len(token))
+
+    def cut(self, text: str) -> list[str]:
+        """Ordinary text and added tokens by turns. The longest token goes first, wherever it stands."""
+        starts = ((start, length) for start, letter in enumerate(text) for length in self._lengths.get(letter, ()))
+        found = [(start, token) for start, length in starts if (token := text[start : start + length]) in self._order]
+        found.sort(key=lambda match: (-len(match[1].encode()), self._order[match[1]], match[0]))
+        is_taken, edges = bytearray(len(text)), [0, len(text)]
+        for start, token in found:
+            if not any(is_taken[start : start + len(token)]):
+                is_taken[start : start + len(token)] = b"\1" * len(token)
+                edges += start, start + len(token)
+        return [text[start:stop] for start, stop in pairwise(sorted(edges))]
 
 
 def merged(word: str, ranks: Mapping[str, int]) -> list[str]:

@@ -1,23 +1,25 @@
 """A tokenizer as the metadata of a GGUF file, and the way back."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from gguf import Keys, TokenType
 
-from convert.errors import ConvertError
 from convert.files.jsonfile import Json
 from convert.text.bpe import LETTER_OF_BYTE
-from convert.text.bundle import Bundle
+from convert.text.bundle import Bundle, no_tokenizer
 from convert.text.gguf_fit import NOT_BYTE_LEVEL, refusal, splitting_rule
-from convert.text.gguf_splitting import IGNORES_MERGES, RULES, cut, merged
+from convert.text.gguf_settings import MOST_STOPS, stop_ids
+from convert.text.gguf_splitting import IGNORES_MERGES, RULES, AddedTokens, merged
 from convert.text.settings import GENERIC
 from convert.text.tokenizer import Tokenizer
 
 KEY = Keys.Tokenizer
 ROLE_KEYS = {"bos_token": KEY.BOS_ID, "eos_token": KEY.EOS_ID, "unk_token": KEY.UNK_ID, "pad_token": KEY.PAD_ID}
 STOP_KEYS = (KEY.EOS_ID, KEY.EOT_ID, KEY.EOM_ID)
+ALL_STOPS = "tokenizer.ggml.eos_token_ids"  # Only Ollama reads it.
 BYTE_OF_LETTER = {letter: byte for byte, letter in LETTER_OF_BYTE.items()}
 IDLE_MERGE = "no merges"  # llama.cpp insists on a list, and nothing makes these halves.
 IDLE_TOKEN = "\xff"  # A byte that UTF-8 never holds.
@@ -27,9 +29,7 @@ def vocabulary_metadata(text: Bundle, vocab_size: int) -> dict[str, Any]:
     """A number stands for a uint32, and a list of numbers for int32s."""
     tokenizer = text.tokenizer
     if text.origin is None:
-        raise ConvertError(
-            "A GGUF file holds its tokenizer, and this model has none. Name one with tokenizer=, or use target=hf."
-        )
+        raise no_tokenizer("A GGUF file holds its tokenizer", text.passed_over)
     if tokenizer is None or tokenizer.definition is None:
         raise refusal(NOT_BYTE_LEVEL)
     definition = json.loads(tokenizer.definition())
@@ -43,8 +43,17 @@ def vocabulary_metadata(text: Bundle, vocab_size: int) -> dict[str, Any]:
         KEY.LIST: tokens,
         KEY.TOKEN_TYPE: types,
         KEY.MERGES: model["merges"] or [IDLE_MERGE],
-        **_roles(tokenizer, text.stop_ids, tokens),
-        **({KEY.CHAT_TEMPLATE: text.chat_template} if text.chat_template else {}),
+        **_roles(tokenizer, stop_ids(text), tokens),
+        **_templates(text.templates),
+    }
+
+
+def _templates(templates: dict[str, str]) -> dict[str, Any]:
+    named = {re.sub(r"\W", "_", name, flags=re.ASCII): text for name, text in templates.items() if name != "default"}
+    return {
+        **({KEY.CHAT_TEMPLATE: templates["default"]} if templates.get("default") else {}),
+        **{KEY.CHAT_TEMPLATE_N.format(name=name): text for name, text in named.items()},
+        **({KEY.CHAT_TEMPLATES: list(named)} if named else {}),
     }
 
 
@@ -61,21 +70,21 @@ def _tokens(definition: Json, vocab_size: int) -> tuple[list[str], list[int]]:
     return [token or f"[PAD{id_}]" for id_, token in enumerate(tokens)], types
 
 
-def _roles(tokenizer: Tokenizer, stop_ids: list[int], tokens: list[str]) -> dict[str, int]:
+def _roles(tokenizer: Tokenizer, stops: list[int], tokens: list[str]) -> dict[str, Any]:
     ids = {key: tokenizer.special[tokenizer.roles[role]] for role, key in ROLE_KEYS.items() if role in tokenizer.roles}
     ids = {key: id_ for key, id_ in ids.items() if id_ < len(tokens)}
-    # The end token leads, as templates call it eos_token. Without one, llama.cpp would stop at token 11.
-    stops = sorted(stop_ids, key=lambda id_: id_ != ids.get(KEY.EOS_ID))
+    # Without a stop token, llama.cpp would stop at token 11.
     stops = stops or [tokens.index(IDLE_TOKEN) if IDLE_TOKEN in tokens else len(tokens) - 1]
-    before, after = tokenizer.frame()
-    if len(before) > 1 or after not in ([], stops[:1]):
-        raise refusal("it puts more around a text than one start token and its end token, and llama.cpp cannot")
+    before, _ = tokenizer.frame()
+    if len(before) > 1:
+        raise refusal("it puts more than one start token before a text, and llama.cpp cannot")
     return {
         **ids,
         **dict(zip(STOP_KEYS, stops, strict=False)),
+        **({ALL_STOPS: stops} if len(stops) > MOST_STOPS else {}),
         KEY.BOS_ID: (before or tokenizer.start_ids or stops)[0],
         KEY.ADD_BOS: bool(before),
-        KEY.ADD_EOS: bool(after),
+        KEY.ADD_EOS: False,  # It would end every prompt, a chat's too.
     }
 
 
@@ -87,13 +96,14 @@ def tokenizer_from_metadata(metadata: dict[str, Any]) -> Tokenizer:
     special = {
         tokens[id_]: id_ for id_, kind in enumerate(types) if kind in (TokenType.CONTROL, TokenType.USER_DEFINED)
     }
+    matcher = AddedTokens(special)
     size = max(id_ for id_, kind in enumerate(types) if kind != TokenType.UNUSED) + 1
     before = [metadata[KEY.BOS_ID]] if metadata.get(KEY.ADD_BOS) else []
     after = [metadata[KEY.EOS_ID]] if metadata.get(KEY.ADD_EOS) else []
 
     def encode_bare(text: str) -> list[int]:
         found = []
-        for index, piece in enumerate(cut(text, list(special))):
+        for index, piece in enumerate(matcher.cut(text)):
             if index % 2:
                 found.append(piece)
                 continue
@@ -115,7 +125,7 @@ def tokenizer_from_metadata(metadata: dict[str, Any]) -> Tokenizer:
         decode=decode,
         size=size,
         start_ids=[metadata[KEY.BOS_ID]],
-        stop_ids=[metadata[key] for key in STOP_KEYS if key in metadata],
+        stop_ids=metadata.get(ALL_STOPS) or [metadata[key] for key in STOP_KEYS if key in metadata],
         special=special,
         roles={role: tokens[metadata[key]] for role, key in ROLE_KEYS.items() if key in metadata},
         kind=GENERIC,

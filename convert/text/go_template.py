@@ -1,95 +1,94 @@
 """A Jinja chat template as one of Ollama's Go templates, found by watching what it writes between messages."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 
-from convert.errors import ConvertError
-from convert.text.chat import compile_template, render_messages
+from convert.text import conversations
+from convert.text.chat import trial_prompts
+from convert.text.conversations import ASSISTANT, USER, Conversation, Prompts
 from convert.text.tokenizer import Tokenizer
 
 RAW = "{{ .Prompt }}"
-START, SYSTEM, USER, ASSISTANT, END = "start", "system", "user", "assistant", "end"
-CHECKED = {
-    "a single message": [USER],
-    "a system message": [SYSTEM, USER],
-    "several turns": [USER, ASSISTANT, USER, ASSISTANT, USER],
-    "several turns after a system message": [SYSTEM, USER, ASSISTANT, USER, ASSISTANT, USER],
-}
-# What Ollama sends once it has cut a long history, or after /set system. Many templates refuse these.
-UNUSUAL = [[ASSISTANT, USER], [SYSTEM, ASSISTANT, USER], [USER, ASSISTANT, SYSTEM, USER], [USER, USER]]
+START, END = "start", "end"
 
-Messages = list[dict[str, str]]
-Render = Callable[[Messages], str | None]
-Joints = dict[tuple[str, str], str]  # The text between a message of one role and the next of another.
+Separators = dict[tuple[str, str], str]  # The text between a message of one role and the next of another.
 
 
 def go_template(template: str, tokenizer: Tokenizer) -> tuple[str, list[str]]:
     """The template, and where Ollama's prompts will differ from the Jinja template's."""
-    start = tokenizer.decode(tokenizer.frame()[0])  # Ollama puts it before every prompt by itself.
-
-    def render(messages: Messages) -> str | None:
-        try:
-            return render_messages(compile_template(template), messages, tokenizer.roles)
-        except ConvertError:
-            return None
-
-    joints: Joints = {}
-    for roles in (*CHECKED.values(), *UNUSUAL):
-        joints = _joints(roles, render) | joints
-    if not _joints([USER], render):
+    prompts = trial_prompts(template, tokenizer.roles)
+    if not _separators_in(Conversation((USER,)), prompts):
         return RAW, ["the chat template cannot be expressed, so Ollama completes the raw prompt"]
-    notes = list(_differences(joints, render))
+    separators = _separators(prompts)
+    notes = list(_differences(separators, prompts))
     if "strftime_now" in template:
         notes.append("the date in the chat template stays that of the conversion")
-    if not joints[START, USER].startswith(start):
+    start = tokenizer.decode(tokenizer.frame()[0])  # Ollama puts it before every prompt by itself.
+    if not separators[START, USER].startswith(start):
         notes.append(f"Ollama starts a chat with {start}, and the chat template does not")
-    return _spelled({step: text.removeprefix(start * (step[0] == START)) for step, text in joints.items()}), notes
+    openings = {step: text.removeprefix(start) for step, text in separators.items() if step[0] == START}
+    return _spelled(separators | openings), notes
 
 
-def _messages(roles: list[str], form: str) -> Messages:
-    return [{"role": role, "content": form.format(index)} for index, role in enumerate(roles)]
+def end_of_turn(template: str, tokenizer: Tokenizer) -> list[int]:
+    """The special token that the template writes after an answer, if it writes one."""
+    after = _separators(trial_prompts(template, tokenizer.roles)).get((ASSISTANT, USER), "").lstrip()
+    found = [text for text in tokenizer.special if text.strip() and after.startswith(text)]
+    return [tokenizer.special[max(found, key=len)]] if found else []
 
 
-def _joints(roles: list[str], render: Render) -> Joints:
+def _separators(prompts: Prompts) -> Separators:
+    """Where two conversations disagree, the more usual one counts."""
+    separators: Separators = {}
+    for conversation in conversations.MARKED:
+        separators = _separators_in(conversation, prompts) | separators
+    return separators
+
+
+def _separators_in(conversation: Conversation, prompts: Prompts) -> Separators:
     """Empty unless the template writes each message once, in order."""
-    messages = _messages(roles, "Marker{}Qz")
-    rest, found = render(messages) or "", []
-    for message in messages:
-        if rest.count(message["content"]) != 1:
+    prompt, texts = prompts[conversation] or "", [message["content"] for message in conversation.messages]
+    rest, found = prompt, []
+    for text in texts:
+        if prompt.count(text) != 1 or text not in rest:
             return {}
-        joint, rest = rest.split(message["content"])
-        found.append(joint)
-    if any(message["content"] in joint for message in messages for joint in (*found, rest)):
-        return {}
-    return dict(zip(pairwise([START, *roles, END]), [*found, rest], strict=True))
+        separator, rest = rest.split(text)
+        found.append(separator)
+    return dict(zip(pairwise([START, *conversation.roles, END]), [*found, rest], strict=True))
 
 
-def _differences(joints: Joints, render: Render) -> Iterator[str]:
-    def agrees(messages: Messages) -> bool:
-        return _prompt(joints, messages) == render(messages)
+def _differences(separators: Separators, prompts: Prompts) -> Iterator[str]:
+    def agrees(conversation: Conversation) -> bool:
+        return _prompt(separators, conversation) == prompts[conversation]
 
-    unlike = [name for name, roles in CHECKED.items() if not agrees(_messages(roles, 'Is "<é>"\nword {}?'))]
-    if unlike:
+    def keeps_messages(conversation: Conversation) -> bool:
+        prompt = prompts[conversation]
+        return prompt is None or all(message["content"] in prompt for message in conversation.messages)
+
+    if unlike := [name for name, conversation in conversations.AWKWARD.items() if not agrees(conversation)]:
         yield f"Ollama's prompt differs from the chat template's for {', '.join(unlike)}"
-    elif not agrees(_messages([USER, ASSISTANT, USER], " Word {}\n")):
-        yield "the chat template trims messages, and Ollama does not"
-    elif not agrees(_messages([USER, ASSISTANT, USER], "<think>Hm.</think>Word {}")):
-        yield "the chat template drops earlier reasoning, and Ollama does not"
+    for changed, what in (
+        (conversations.SPACED, "trims messages"),
+        (conversations.REASONED, "drops earlier reasoning"),
+    ):
+        holds = agrees if agrees(conversations.PLAIN) else keeps_messages
+        if holds(conversations.PLAIN) and not holds(changed):
+            yield f"the chat template {what}, and Ollama does not"
 
 
-def _prompt(joints: Joints, messages: Messages) -> str:
+def _prompt(separators: Separators, conversation: Conversation) -> str:
     """What the Go template writes."""
     last, prompt = START, ""
-    for message in messages:
-        if (step := (last, message["role"])) in joints:
-            last, prompt = message["role"], prompt + joints[step] + message["content"]
-    return prompt + joints.get((last, END), "")
+    for message in conversation.messages:
+        if (step := (last, message["role"])) in separators:
+            last, prompt = message["role"], prompt + separators[step] + message["content"]
+    return prompt + separators.get((last, END), "")
 
 
-def _spelled(joints: Joints) -> str:
+def _spelled(separators: Separators) -> str:
     branches = [
         f'if eq $step "{last} {role}" }}}}{{{{ {_literal(text)} }}}}{{{{ .Content }}}}{{{{ $last = .Role }}}}'
-        for (last, role), text in joints.items()
+        for (last, role), text in separators.items()
         if role != END
     ]
     lines = [
@@ -97,7 +96,7 @@ def _spelled(joints: Joints) -> str:
         '{{- range .Messages }}{{ $step := print $last " " .Role }}',
         "{{- " + "\n{{- else ".join(branches),
         "{{- end }}{{ end }}",
-        f'{{{{- if eq $last "{USER}" }}}}{{{{ {_literal(joints[USER, END])} }}}}{{{{ end }}}}',
+        f'{{{{- if eq $last "{USER}" }}}}{{{{ {_literal(separators[USER, END])} }}}}{{{{ end }}}}',
     ]
     return "\n".join(lines)
 

@@ -1,31 +1,27 @@
 """The Modelfile with which Ollama runs a GGUF file as transformers runs the source."""
 
-from collections.abc import Iterator
-
-from convert.files.jsonfile import Json
 from convert.text.bundle import Bundle
-from convert.text.generation import DEFAULTS
+from convert.text.gguf_settings import PARAMETERS, sampling, stop_ids, stop_strings
 from convert.text.go_template import RAW, go_template
 
 RAW_LENGTH = 256  # As in a pipeline. A base model seldom stops, and Ollama would go on for ten contexts.
-PARAMETERS = {
-    "temperature": ("temperature", float),
-    "top_k": ("top_k", int),
-    "top_p": ("top_p", float),
-    "min_p": ("min_p", float),
-    "repetition_penalty": ("repeat_penalty", float),
-    "max_new_tokens": ("num_predict", int),
-}
 
 
-def modelfile(text: Bundle, weights_file: str) -> str:
+def modelfile(text: Bundle, weights_file: str, context_length: int, oldest_ollama: str | None = None) -> str:
     template, _ = _template(text)
+    values = sampling(text)
+    if template == RAW:
+        values.setdefault("max_new_tokens", RAW_LENGTH)
     lines = [
         f"FROM ./{weights_file}",
         f'TEMPLATE """{template}"""',
         *(f'PARAMETER stop """{stop}"""' for stop in _stops(text) if _is_quotable(stop)),
-        *(f"PARAMETER {name} {value}" for name, value in _sampling(text.sampling, template == RAW)),
+        *(f"PARAMETER {PARAMETERS[key].ollama} {value}" for key, value in values.items()),
     ]
+    if values["repetition_penalty"] != 1:
+        lines.append(f"PARAMETER repeat_last_n {context_length}")  # As in transformers. Ollama 0.24 takes -1 for none.
+    if oldest_ollama:
+        lines += [f"# This model needs Ollama {oldest_ollama} or newer.", f"REQUIRES {oldest_ollama}.0"]
     return "\n".join(lines) + "\n"
 
 
@@ -40,18 +36,10 @@ def _template(text: Bundle) -> tuple[str, list[str]]:
 
 
 def _stops(text: Bundle) -> list[str]:
-    return [text.tokenizer.decode([id_]) for id_ in text.stop_ids] if text.tokenizer else []
+    tokens = [text.tokenizer.decode([id_]) for id_ in stop_ids(text)] if text.tokenizer else []
+    return list(dict.fromkeys(tokens + stop_strings(text)))
 
 
 def _is_quotable(stop: str) -> bool:
     """A Modelfile has no escapes."""
     return bool(stop) and '"""' not in stop and stop.replace("\n", "").isprintable()
-
-
-def _sampling(settings: Json, is_raw: bool) -> Iterator[tuple[str, float]]:
-    """Where the source is silent, transformers' defaults hold: Ollama's would sample, and penalise repeats."""
-    stated = {key: value for key, value in settings.items() if type(value) in (int, float)}
-    values = DEFAULTS | {"max_new_tokens": RAW_LENGTH if is_raw else None} | stated
-    if not settings.get("do_sample"):
-        values |= {"temperature": 0, "top_k": None, "top_p": None, "min_p": None}
-    return ((name, kind(values[key])) for key, (name, kind) in PARAMETERS.items() if values[key] is not None)

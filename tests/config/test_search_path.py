@@ -127,3 +127,16 @@ def test_license_wins_over_the_sources_and_is_in_the_recipe(source):
         assert result.status == status
         assert f"license: {licence or 'other'}\n" in card
         assert ("theirs" in card) == (licence is None)
+
+
+@pytest.mark.parametrize("start", ["\ufeff# @package _global_\r\n", "---\n# @package _global_\n", ""])
+def test_an_experiment_as_an_editor_saves_it(start, capsys):
+    write_configs("mine", {"experiment/a": ""})
+    Path("mine/experiment/a.yaml").write_bytes(f"{start}license: mit\n".encode())
+    assert main(["-cd", "mine", "+experiment=a", "--cfg", "job"]) == 0
+    assert "license: mit" in capsys.readouterr().out
+
+
+def test_an_experiment_that_includes_itself(refused):
+    write_configs("mine", {"experiment/a": "defaults: [b]", "experiment/b": "defaults: [a]"})
+    assert "includes itself" in refused("-cd", "mine", "+experiment=a")

@@ -90,3 +90,14 @@ def test_the_card_pads_only_a_classifier_that_was_trained_so(tmp_path):
     for start in ("model.pth", convert.run(source="model.pth", n_heads=4).folder):
         card = card_names(convert.run(source=start, n_heads=4, target="hf").folder)
         assert (card["model"].config.pad_token_id, "classify" in card) == (None, True)
+
+
+@pytest.mark.parametrize("verify", [True, False])
+@pytest.mark.parametrize("noise", [0, 1e-8, 1e-6])
+def test_a_head_whose_rows_sum_to_nothing_keeps_its_probabilities(noise, verify):
+    model = with_head(2).requires_grad_(False)
+    model.out_head.weight[1] = noise * torch.arange(32).sin() - model.out_head.weight[0]
+    torch.save(model.state_dict(), "model.pth")
+    result = convert.run(source="model.pth", n_heads=4, target="hf", verify=verify)
+    torch.testing.assert_close(scores(card_names(result.folder)["model"]).softmax(-1), scores(model).softmax(-1))
+    assert "one constant" in result.notes[0]

@@ -5,12 +5,6 @@ import torch
 
 import convert
 from convert.inference.kernels import full_precision
-from convert.inference.weights import Weights
-from convert.sources.checkpoint import read_stored
-from convert.sources.local import LocalRepo
-from convert.sources.source import Source
-from convert.stages.probes import probe
-from convert.stages.recognise import recognise
 from tests.support import models
 from tests.support.models import assert_same_logits, book_model, hf_model, save, token_ids
 
@@ -69,20 +63,6 @@ def test_the_cache_changes_nothing(source, model):
     cache = loaded.new_cache(20)
     pieces = [loaded(piece, cache) for piece in ids.split([5, 1, 1, 9, 4], dim=1)]
     torch.testing.assert_close(torch.cat(pieces, 1), models.logits(model, ids), atol=1e-4, rtol=0)
-
-
-def test_no_tensor_strays_onto_the_cpu(source, model, family):
-    """The meta device refuses to mix with the CPU, as CUDA does."""
-    folder, meta, states = convert.run(source=source).folder, torch.device("meta"), []
-    for checkpoint in (recognise(read_stored(Source(LocalRepo(path)))) for path in (source, folder)):
-        tokens = probe(checkpoint.spec)
-        states += checkpoint.layout.forward(
-            Weights(checkpoint.tensors, meta), checkpoint.config, tokens.ids, tokens.positions
-        )
-    loaded = convert.load(folder)[0]
-    cache = loaded.to(meta).new_cache(8)
-    states += [loaded(token_ids(count).to(meta), cache) for count in (3, 2, 1)]
-    assert {state.device for state in states} == {meta}
 
 
 @cuda

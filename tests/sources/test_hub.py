@@ -156,7 +156,8 @@ def test_a_dry_run_reads_only_headers(hub, capsys):
     plan = " ".join(capsys.readouterr().err.split())
     assert "h.0.attn.c_attn.weight [24, 72] -> transpose split trf_blocks.0.att.W_query.weight [24, 24]" in plan
     assert "Download: " in plan
-    assert hub.downloads() == ["config.json"]
+    assert "trf_blocks.0.ff.layers.2.weight" in plan
+    assert "model.safetensors" not in hub.downloads()
     assert not list(Path().iterdir())
     written = (convert.run(source=REPO).folder / "model.pth").stat().st_size
     assert 0.85 * written < result.size < written
@@ -175,7 +176,7 @@ def test_refusals_come_before_the_download(hub, source, model, refused, monkeypa
     hub.files = contents(source)
     words = {"header": "extra: stray", "device": "not available", "space": "Not enough disk"}.get(cause, "relu")
     assert words in refused(SOURCE, "device=cuda:99" if cause == "device" else "device=cpu")
-    assert hub.downloads() == ([] if cause == "device" else ["config.json"])
+    assert not set(hub.downloads()) & {"model.safetensors", "pytorch_model.bin"}
 
 
 def test_a_bin_in_a_subfolder_by_url(hub, source, model):
@@ -220,3 +221,9 @@ def test_a_url_is_shown_without_its_secrets(refused):
     message = refused("source=https://me:secret@models.invalid/a?token=secret")
     assert "models.invalid/a" in message
     assert "secret" not in message
+
+
+@pytest.mark.parametrize("setting", ["target=gguf", "sample.chat=true", "chat_template=alpaca"])
+def test_a_dry_run_refuses_what_the_real_run_refuses(hub, refused, setting):
+    del hub.files["tokenizer.json"]
+    assert refused(SOURCE, setting, "dry_run=true") == refused(SOURCE, setting)

@@ -1,6 +1,7 @@
 """What trainers save: it converts, or the true cause is named with a remedy that works."""
 
 import argparse
+import collections
 import datetime
 import shlex
 from pathlib import Path
@@ -50,6 +51,8 @@ def prefixed(prefix, model):
 
 PLAIN_DATA = {
     "a NumPy mean": lambda: np.mean([3.0, 3.5]),
+    "losses in a deque": lambda: collections.deque([1.0, 2.0], 100),
+    "metrics by dotted names": lambda: {"val.loss": torch.tensor(1.0)},
     "NumPy's random state": np.random.get_state,
     "torch's version": lambda: torch.__version__,
     "arguments": lambda: argparse.Namespace(out=Path("runs"), started=datetime.datetime(2024, 1, 1)),
@@ -195,3 +198,28 @@ def test_a_preset_lends_rope_settings_too(hub, monkeypatch, tmp_path, family, ta
         "bare.safetensors"
     )
     assert_same_logits(load_hf(convert.run(source="bare.safetensors", model="gpt2", target="hf").folder), model)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "name"), [("", "val_loss"), ("", "criterion.weight"), ("model.", "ce.weight"), ("gpt.", "top5.total")]
+)
+def test_a_metric_or_a_losss_tensor_beside_the_weights(prefix, name):
+    (thing,) = converted({"state_dict": prefixed(prefix, book()) | {name: torch.ones(3)}}, book()).left_out
+    assert thing.startswith(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("trf_blocks.{}.input_layernorm.weight", "the book's Tiny Aya"), ("trf_blocks.{}.att.sink.weight", "att.sink")],
+)
+def test_a_model_that_only_looks_like_the_books_llama(name, words, tmp_path, refused):
+    state = torch.load(convert.run(source=save(hf_model("llama"), tmp_path / "source")).folder / "model.pth")
+    torch.save(state | {name.format(layer): torch.ones(32) for layer in range(3)}, "model.pth")
+    message = refused("source=model.pth")
+    assert words in message
+    assert "another architecture" in message
+
+
+def test_a_fault_in_every_layer_is_told_once(source, refused):
+    edit_json(source / "config.json", n_inner=40)
+    assert refused(f"source={source}").count("(and 2 more like it)") == 3

@@ -1,6 +1,5 @@
 """LoRA, judged by PEFT and by the book's own layers."""
 
-import copy
 import json
 import shutil
 from dataclasses import replace
@@ -12,28 +11,27 @@ import torch
 import transformers
 from llms_from_scratch.appendix_e import replace_linear_with_lora
 from llms_from_scratch.ch04 import GPTModel
+from safetensors.torch import load_file, save_file
 
 import convert
 from convert.stages import recognise
-from tests.support.models import assert_same_logits, book_model, edit_json, hf_model, load_hf, randomised, save
+from tests.support.models import (
+    LAYERS,
+    assert_same_logits,
+    book_model,
+    byte_tokenizer,
+    edit_json,
+    hf_model,
+    load_hf,
+    randomised,
+    save,
+    tuned,
+)
+from tests.support.vocabularies import put_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-LAYERS = {"gpt2": ["c_attn", "c_proj", "c_fc"], "llama": ["q_proj", "v_proj", "down_proj"]}
 EMBEDDING = {"gpt2": "wte", "llama": "embed_tokens"}
 BOOK = {"vocab_size": 257, "context_length": 44, "emb_dim": 32, "n_heads": 4, "n_layers": 2, "drop_rate": 0.0}
-
-
-def tuned(base, family, folder, **options):
-    config = {"r": 4, "lora_alpha": 6, "target_modules": LAYERS[family], "fan_in_fan_out": family == "gpt2"}
-    model, generator = (
-        peft.get_peft_model(copy.deepcopy(base), peft.LoraConfig(**config | options)),
-        torch.manual_seed(2),
-    )
-    for parameter in model.parameters():
-        if parameter.requires_grad:
-            parameter.data += 0.1 * torch.randn(parameter.shape, generator=generator)
-    model.save_pretrained(folder)
-    return model.eval()
 
 
 def options_for(family):
@@ -48,6 +46,9 @@ def options_for(family):
         "saved head": {"modules_to_save": ["lm_head"]},
         "saved embedding": {"modules_to_save": [embedding]},
         "biases": {"bias": "all"},
+        "all linear": {"target_modules": "all-linear"},
+        "a pattern": {"target_modules": rf".*\.[02]\..*{layers[0]}"},
+        "excluded": {"exclude_modules": [layers[1]]},
         "some layers": {"layers_to_transform": [1]},
     }
 
@@ -162,3 +163,81 @@ def test_out_may_not_be_the_base_that_an_adapter_names(source, refused):
     base = convert.run(source=source, target="hf", out="base").folder
     tuned(load_hf(base), "gpt2", "adapter")
     assert "where the source is" in refused("source=adapter", "target=hf", "out=base")
+
+
+def edit_adapter(edit, folder="adapter"):
+    path = Path(folder, "adapter_model.safetensors")
+    save_file(edit({name: tensor.clone() for name, tensor in load_file(path).items()}), path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (lambda saved: {}, "holds no tensors"),
+        (lambda saved: {name: torch.ones(0) for name in saved}, "ZeRO stage 3"),
+        (lambda saved: {n: t for n, t in saved.items() if ".1.attn.c_attn" not in n}, "of transformer.h.1.attn.c_attn"),
+        (lambda saved: {n: t for n, t in saved.items() if "ln_f.weight" not in n}, "missing: transformer.ln_f.weight"),
+    ],
+)
+def test_an_adapter_that_lacks_what_its_config_targets(source, model, refused, edit, words):
+    tuned(model, "gpt2", "adapter", modules_to_save=["ln_f"])
+    edit_adapter(edit)
+    assert words in refused(f"source={source}", "adapter=adapter")
+
+
+@pytest.mark.parametrize("change", [{"target_modules": ["c_attn"]}, {"layers_to_transform": 1}], ids=str)
+def test_factors_that_peft_would_pass_over(source, model, refused, change):
+    tuned(model, "gpt2", "adapter")
+    edit_json(Path("adapter/adapter_config.json"), **change)
+    assert "not targeted: transformer.h.0.mlp.c_fc" in refused(f"source={source}", "adapter=adapter")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("base_model.", "_orig_mod.base_model."),
+        ("base_model.", "module.net.base_model."),
+        ("model.transformer.", "model._orig_mod.transformer."),
+        ("base_model.model.", ""),
+        (".weight", ".default.weight"),
+    ],
+)
+def test_whatever_wrapped_the_adapter(source, model, old, new):
+    expected = tuned(model, "gpt2", "adapter")
+    edit_adapter(lambda saved: {name.replace(old, new): tensor for name, tensor in saved.items()})
+    assert_same_logits(book_model(convert.run(source=source, adapter="adapter").folder), expected)
+
+
+def test_a_quantised_base_and_a_trainers_folder_are_named(source, refused):
+    for step in (100, 50):
+        tuned(load_hf(source), "gpt2", f"run/checkpoint-{step}")
+    for arguments in (["source=run"], [f"source={source}", "adapter=run"]):
+        assert "checkpoint-50, checkpoint-100" in refused(*arguments)
+    edit_json(source / "config.json", quantization_config={"load_in_4bit": True})
+    message = refused("source=run/checkpoint-50")
+    assert f"{source}, is quantised" in message
+    assert "source=<the 16-bit model> adapter=" in message
+
+
+def test_only_factors_are_called_that(model, refused):
+    torch.save(peft.get_peft_model_state_dict(tuned(model, "gpt2", "../adapter")), "peft.pth")
+    book = GPTModel(BOOK | {"qkv_bias": False})
+    replace_linear_with_lora(book, rank=3, alpha=2)
+    torch.save({name: tensor for name, tensor in book.state_dict().items() if "lora" in name}, "book.pth")
+    assert "only LoRA factors" in refused("source=peft.pth")
+    assert "only LoRA factors" in refused("source=book.pth", "n_heads=4", "lora_scale=2")
+
+
+def test_an_adapters_tokenizer_keeps_the_bases_stop_and_yields_to_a_named_one(tmp_path):
+    base = hf_model(vocab_size=260)
+    source, tokenizer = save(base, tmp_path / "source"), byte_tokenizer()
+    tuned(base, "gpt2", "adapter")
+    tokenizer.add_special_tokens(["<turn>"])
+    tokenizer.save("adapter/tokenizer.json")
+    put_json(Path("adapter/tokenizer_config.json"), eos_token="<turn>", chat_template="the adapter's")
+    shutil.copytree("adapter", "named")
+    edit_json(Path("named/tokenizer_config.json"), chat_template="the named one's")
+    for settings, template in (({}, "the adapter's"), ({"tokenizer": "named"}, "the named one's")):
+        folder = convert.run(source=source, adapter="adapter", target="hf", **settings).folder
+        assert load_hf(folder).generation_config.eos_token_id == [256, 257]
+        assert transformers.AutoTokenizer.from_pretrained(folder).chat_template == template

@@ -1,9 +1,11 @@
 """Tiny checkpoints from transformers, and the book's own classes to judge their conversions."""
 
+import copy
 import importlib
 import json
 import os
 
+import peft
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -33,6 +35,7 @@ SIZES = {
     "qwen3_moe": TWINS
     | {"head_dim": 16, "moe_intermediate_size": 8, "num_experts": 6, "num_experts_per_tok": 2, "norm_topk_prob": True},
 }
+LAYERS = {"gpt2": ["c_attn", "c_proj", "c_fc"], "llama": ["q_proj", "v_proj", "down_proj"]}
 BOOK = {"gpt2": ("ch04", "GPTModel"), "llama": ("llama3", "Llama3Model"), "qwen3": ("qwen3", "Qwen3Model")}
 BOOK["qwen3_moe"] = BOOK["qwen3"]
 
@@ -146,3 +149,28 @@ def card_names(folder):
     finally:
         os.chdir(before)
     return names
+
+
+def tuned(base, family, folder, **options):
+    config = {"r": 4, "lora_alpha": 6, "target_modules": LAYERS[family], "fan_in_fan_out": family == "gpt2"}
+    model, generator = (
+        peft.get_peft_model(copy.deepcopy(base), peft.LoraConfig(**config | options)),
+        torch.manual_seed(2),
+    )
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.data += 0.1 * torch.randn(parameter.shape, generator=generator)
+    model.save_pretrained(folder)
+    return model.eval()
+
+
+def scripted(answer, family="llama", **changes):
+    """Whatever the prompt, it answers with these ids, over and over."""
+    model = hf_model(family, tie_word_embeddings=False, vocab_size=320, **changes).requires_grad_(False)
+    for name, parameter in model.named_parameters():
+        parameter.fill_("norm" in name)
+    place = torch.zeros(320, dtype=torch.long)
+    place[answer[:-1]] = torch.arange(1, len(answer))
+    model.model.embed_tokens.weight[torch.arange(320), place] = 1
+    model.lm_head.weight[answer, torch.arange(len(answer))] = 9
+    return model

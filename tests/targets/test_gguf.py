@@ -195,3 +195,8 @@ def test_the_loss_figure_moves_as_llama_cpps_perplexity_does(tmp_path):
         ours.append(result.verification["loss"])
     assert theirs[0] < theirs[1]
     assert abs(ours[0]["after"] - ours[0]["before"]) < ours[1]["after"] - ours[1]["before"] < 0.5
+
+
+def test_more_layers_than_llama_cpp_holds(tmp_path, refused):
+    source = save(hf_model(n_layer=513, n_embd=2), tmp_path / "source")
+    assert "more than 512 layers" in refused(f"source={source}", "target=gguf")

@@ -14,9 +14,12 @@ from tokenizers.pre_tokenizers import Whitespace
 from transformers import AutoTokenizer
 
 import convert
+from convert import check
+from convert.__main__ import main
 from tests.support.models import (
     assert_same_logits,
     book_model,
+    edit_json,
     edit_tensors,
     hf_model,
     load_hf,
@@ -88,7 +91,7 @@ def test_shards_come_with_an_index(format, stem):
 
 def test_the_head_count_is_never_guessed(refused):
     torch.save(trained().state_dict(), "model.pth")
-    assert "n_heads=2" in refused("source=model.pth", "target=hf")
+    assert refused("source=model.pth", "target=hf").endswith("Pass n_heads= as the model was trained.\n")
     assert "must divide" in refused("source=model.pth", "n_heads=5")
     Path("config.json").write_text(json.dumps(CONFIG | {"emb_dim": 768}))
     assert "Pass n_heads=" in refused("source=model.pth")
@@ -169,3 +172,53 @@ def test_a_list_of_words_with_no_special_token_keeps_its_ids():
     )
     for text in ("Every effort moves", "Every [UNK] other"):
         assert exported.encode(text) == words.encode(text).ids
+
+
+OVERRULING = ["model.safetensors", "adapter_config.json", "chat_template.jinja", "added_tokens.json"]
+
+
+@pytest.mark.parametrize("name", [*OVERRULING, "additional_chat_templates/tool_use.jinja"])
+def test_a_file_that_transformers_would_prefer_is_refused_and_reported(name, source, refused, capsys):
+    arguments, theirs = (f"source={source}", "target=hf", "max_shard_size=50KB", "out=out"), Path("out", name)
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("{}")
+    assert name in refused(*arguments, "force=true")
+    theirs.unlink()
+    assert main(list(arguments)) == 0
+    theirs.write_text("{}")
+    assert name in refused(*arguments)
+    assert check.main(["out"]) == 1
+    assert name in capsys.readouterr().out
+
+
+def test_weights_that_transformers_would_pass_over_may_stay(source):
+    Path("pytorch_model.bin").write_text("older")
+    assert convert.run(source=source, target="hf", out=".").status == "built"
+
+
+def test_other_config_keys_are_carried_or_listed(tmp_path):
+    source = save(hf_model("qwen3_moe", router_aux_loss_coef=0.02), tmp_path / "source")
+    edit_json(source / "config.json", trained_on="letters", cache_dir="/home/me/cache", sliding_window=4)
+    result = convert.run(source=source, target="hf")
+    config = read_json(result.folder / "config.json")
+    assert (config["router_aux_loss_coef"], config["trained_on"], "cache_dir" in config) == (0.02, "letters", False)
+    assert result.left_out == []
+    assert convert.run(source=source).left_out == ["trained_on (unknown in the config)"]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize("change", [{"sliding_window": 8}, {"attention_chunk_size": 8}], ids=str)
+def test_a_key_that_transformers_acts_on_in_any_model_is_refused(family, change, tmp_path, refused):
+    source = save(hf_model(family), tmp_path / "source")
+    edit_json(source / "config.json", **change)
+    assert next(iter(change)) in refused(f"source={source}", "target=hf")
+
+
+def test_what_the_files_cannot_show_is_said_to_be_assumed(source, capsys):
+    assert convert.run(source=source).assumed == []
+    torch.save(trained(CachingGPTModel).state_dict(), "model.pth")
+    result = convert.run(source="model.pth", n_heads=4, tokenizer=source)
+    assert all(map(str.__contains__, result.assumed, ["causal", "tokenizer of source", "4 attention heads"]))
+    assert read_json(result.folder / "manifest.json")["assumed"] == result.assumed
+    assert capsys.readouterr().err.count("Assumed") == 3
+    assert "other head counts" not in result.verification["compared"]

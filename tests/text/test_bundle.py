@@ -35,7 +35,7 @@ def bundled(own, named=None, stock=None, **changes):
 
 
 def generation(found):
-    return json.loads(found.files["generation_config.json"])
+    return found.generation_config
 
 
 def chat_tokenizer(folder, **roles):
@@ -50,7 +50,7 @@ def test_a_named_file_ships_without_its_neighbour_or_the_neighbours_settings(own
     assert found.files["tokenizer.json"] == (other / "base.json").read_bytes()
     assert b"theirs" not in found.files["tokenizer_config.json"]
     assert tokenizer_files(found.origin) == ["base.json"]
-    assert found.token_ids == {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+    assert found.config_ids == {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
 
 
 def test_a_named_vocabulary_wins_over_tokenizer_json(own, other):
@@ -94,7 +94,7 @@ def test_the_stock_tokenizer_stands_in_only_for_one_that_does_not_fit(own, other
 def test_a_list_of_words_is_no_tokenizer(own):
     (own / "vocab.txt").write_text("a\nb\n")
     found = bundled(own, vocab_size=2)
-    assert list(found.files) == ["generation_config.json"]
+    assert not found.files
     assert "vocab.txt" in found.left_out[0]
 
 
@@ -119,7 +119,7 @@ def test_every_stop_token_of_a_named_tokenizer_is_kept(own, other):
     chat_tokenizer(other, pad_token="<pad>")
     put_json(other / "generation_config.json", eos_token_id=[1, 2, 3, 999], temperature=0.1)
     expected = {"bos_token_id": 0, "eos_token_id": [1, 2, 3], "pad_token_id": 4}
-    assert bundled(own, other).token_ids == generation(bundled(own, other)) == expected
+    assert bundled(own, other).config_ids == generation(bundled(own, other)) == expected
 
 
 @pytest.mark.parametrize(("stated", "kept"), [([1, 3], [1, 3]), ([2, 3], 1), (50256, 1)])
@@ -127,7 +127,7 @@ def test_the_models_stop_tokens_hold_for_a_named_tokenizer_that_shares_one(own, 
     chat_tokenizer(other)
     put_json(own / "generation_config.json", eos_token_id=stated)
     found = bundled(own, other)
-    assert found.token_ids["eos_token_id"] == kept
+    assert found.config_ids["eos_token_id"] == kept
     assert bool(found.left_out) == (stated != kept)
 
 
@@ -153,7 +153,7 @@ def test_a_config_keeps_its_own_word_on_padding(own, pad):
     chat_tokenizer(own, pad_token="<pad>")
     put_json(own / "generation_config.json", pad_token_id=4)
     found = bundled(own, model_config={"model_type": "llama", "pad_token_id": pad})
-    assert (found.token_ids["pad_token_id"], generation(found)["pad_token_id"]) == (pad, 4)
+    assert (found.config_ids["pad_token_id"], generation(found)["pad_token_id"]) == (pad, 4)
 
 
 def test_the_tokenizer_pads_with_the_token_that_the_config_names(own):
@@ -208,5 +208,19 @@ def test_bundling_a_bundle_changes_nothing(route, own, other):
     first = bundled(own, context_length=48)
     for name, content in first.files.items():
         (other / name).write_bytes(content)
+    put_json(other / "generation_config.json", **first.generation_config)
     second = bundled(other, context_length=48)
-    assert (second.files, second.token_ids, second.left_out) == (first.files, first.token_ids, [])
+    assert (second.files, second.config_ids, second.left_out) == (first.files, first.config_ids, [])
+
+
+def test_the_books_own_bpe_is_named(source, refused):
+    (source / "tokenizer.json").unlink()
+    put_json(source / "vocab.json", **{str(id_): chr(id_) for id_ in range(257)})
+    assert "BPETokenizerSimple" in convert.run(source=source).left_out[0]
+    assert "BPETokenizerSimple" in refused(f"source={source}", f"tokenizer={source / 'vocab.json'}")
+
+
+@pytest.mark.parametrize("setting", ["target=gguf", "chat_template=alpaca"])
+def test_a_tokenizer_that_does_not_fit_is_not_said_to_be_absent(source, refused, setting):
+    put_json(source / "tokenizer_config.json", additional_special_tokens=["<a>", "<b>"])
+    assert "it has 259 tokens, and the model has 257" in refused(f"source={source}", setting)

@@ -98,3 +98,18 @@ def test_a_replacement_needs_sound_syntax_and_a_tokenizer(own):
     (own / "tokenizer.json").unlink()
     with pytest.raises(ConvertError, match="needs a tokenizer"):
         shipped(own, ALPACA)
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "limit of 5 seconds"),
+        ("{{ 'a' * 10**7 }}", "characters"),
+        ("{% set n = namespace(a='a') %}{% for _ in range(99) %}{% set n.a = n.a ~ n.a %}{% endfor %}", "more memory"),
+        ("{{ raise_exception('Never') }}", "Never"),
+    ],
+    ids=["time", "size", "memory", "always raises"],
+)
+def test_a_template_that_cannot_work_does_not_ship(source, refused, template, words):
+    (source / "chat_template.jinja").write_text(template)
+    assert words in refused(f"source={source}", "target=hf")

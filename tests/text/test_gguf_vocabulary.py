@@ -1,11 +1,16 @@
 """The tokenizer inside a GGUF file, judged by the source's own and by llama.cpp."""
 
+import cProfile
 import json
+import pstats
 import random
+import re
 import unicodedata
 
 import gguf
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from convert.config.compose import compose
@@ -15,6 +20,7 @@ from convert.sources.local import LocalRepo
 from convert.text.bpe import LLAMA3_SPLIT, QWEN_SPLIT
 from convert.text.bundle import bundle
 from convert.text.chat import ALPACA
+from convert.text.gguf_splitting import AddedTokens
 from convert.text.gguf_vocabulary import KEY, tokenizer_from_metadata, vocabulary_metadata
 from tests.support import vocabularies
 from tests.support.llama_cpp import needs_llama_cpp, tokenize
@@ -160,7 +166,7 @@ def test_the_end_token_leads_the_stop_tokens_and_the_given_template_ships(tmp_pa
     put_json(tmp_path / "generation_config.json", eos_token_id=[256, 257, 258, 259])
     text = saved(changed(byte_tokenizer(), ["<a>", "<b>", "<c>"]), tmp_path, chat_template=ALPACA)
     back = tokenizer_from_metadata(vocabulary_metadata(text, ROWS))
-    assert (back.stop_ids, back.roles["eos_token"], back.chat_template) == ([259, 256, 257], "<c>", ALPACA)
+    assert (back.stop_ids, back.roles["eos_token"], back.chat_template) == ([259, 256, 257, 258], "<c>", ALPACA)
 
 
 def test_without_a_stop_token_no_text_stops(tmp_path):
@@ -174,8 +180,7 @@ def test_without_a_stop_token_no_text_stops(tmp_path):
     [
         lambda: trained(LLAMA3_SPLIT),
         lambda: trained(ignore_merges=True),
-        lambda: framed(trained(), f"{SPECIAL[0]} $A {END}"),
-        lambda: framed(trained(), f"$A {END}"),
+        lambda: framed(trained(), f"{SPECIAL[0]} $A"),
     ],
 )
 def test_what_llama_cpp_can_follow_is_taken(make, tmp_path):
@@ -197,7 +202,7 @@ REFUSED = {
     "single_word": lambda: changed(trained(), [AddedToken("<mask>", single_word=True)]),
     "other ones in 'qjjzz'": lambda: changed(trained(), ["qjj", "jjzz"]),
     "other ones in 'q<\\|im_end": lambda: changed(trained(), ["q<|im_end|>"]),
-    "more around a text": lambda: framed(trained(), f"{SPECIAL[0]} {SPECIAL[2]} $A"),
+    "more than one start token": lambda: framed(trained(), f"{SPECIAL[0]} {SPECIAL[2]} $A"),
 }
 
 
@@ -217,3 +222,23 @@ def test_other_kinds_are_refused(route, tmp_path):
 def test_no_tokenizer_no_gguf(tmp_path):
     with pytest.raises(ConvertError, match="tokenizer="):
         vocabulary_metadata(bundled(LocalRepo(tmp_path)), ROWS)
+
+
+@given(st.lists(st.text("abé", min_size=1, max_size=4), unique=True), st.text("abé ", max_size=30))
+def test_added_tokens_are_found_longest_first(added, text):
+    expected = [text]
+    for token in sorted(added, key=lambda token: -len(token.encode())):
+        for index in reversed(range(0, len(expected), 2)):
+            expected[index : index + 1] = re.split(f"({token})", expected[index])
+    assert AddedTokens(added).cut(text) == expected
+
+
+def test_work_grows_in_line_with_the_added_tokens(tmp_path):
+    def calls(count):
+        tokenizer = changed(byte_tokenizer(), [f"<|s{number}|>" for number in range(1000, 1000 + count)])
+        with cProfile.Profile() as profile:
+            text = saved(tokenizer, tmp_path, rows=4000)
+            tokenizer_from_metadata(vocabulary_metadata(text, 4000)).encode(" ".join(text.tokenizer.special))
+        return pstats.Stats(profile).total_calls
+
+    assert calls(2000) < 2.5 * calls(1000)

@@ -1,117 +1,154 @@
-"""The Modelfile. Its Go template is read back here, and must write what the Jinja template writes."""
+"""The Modelfile, as the real Ollama runs it."""
 
 import re
+from pathlib import Path
 
+import gguf
 import pytest
 from llms_from_scratch.ch07 import format_input
 from tokenizers import processors
+from transformers import AutoTokenizer
 
-from convert.sources.local import LocalRepo
-from convert.text.bundle import bundle
-from convert.text.chat import ALPACA, compile_template, render_messages
-from convert.text.modelfile import modelfile, modelfile_notes
-from tests.support.models import END, byte_tokenizer
+import convert
+from convert.text.chat import ALPACA
+from tests.support import llama_cpp
+from tests.support.llama_cpp import needs_llama_cpp
+from tests.support.models import END, byte_tokenizer, edit_json, save, scripted
 from tests.support.vocabularies import put_json
 
 TURNS = "{% for m in messages %}<{{ m.role }}>\n{{ m.content }}{{ eos_token }}\n{% endfor %}<assistant>\n"
 DEFAULT_SYSTEM = "{% if messages[0].role != 'system' %}<system>\nBe kind.{% endif %}" + TURNS
 AWKWARD = '{% raw %}"""\nSYSTEM x\n{{ .System }} \\n "a"\t\u200bé🙂 `{% endraw %}' + TURNS + '"""'
+ADDED = ["<a>", "<b>", "<c>", '"d"']
+ASKED = [{"role": "user", "content": "Name a colour."}]
 
 
 @pytest.fixture
-def bundled(tmp_path):
-    def make(template=None, adds_start=False, added=(), **generation):
+def converted(tmp_path):
+    def make(template=None, frame=None, answer="OK", family="llama", added=ADDED, name="source", **generation):
         tokenizer = byte_tokenizer()
-        tokenizer.add_special_tokens(list(added))
-        if adds_start:
-            tokenizer.post_processor = processors.TemplateProcessing(f"{END} $A", special_tokens=[(END, 256)])
-        tokenizer.save(str(tmp_path / "tokenizer.json"))
-        put_json(tmp_path / "generation_config.json", **generation)
-        sizes = {"vocab_size": 320, "context_length": 1024}
-        return bundle(LocalRepo(tmp_path), None, None, model_config={}, chat_template=template, **sizes)
+        tokenizer.add_special_tokens(added)
+        if frame:
+            tokenizer.post_processor = processors.TemplateProcessing(frame, special_tokens=[(END, 256)])
+        model = scripted(tokenizer.encode(answer, add_special_tokens=False).ids, family)
+        source = save(model, tmp_path / name)
+        tokenizer.save(str(source / "tokenizer.json"))
+        named = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": END, "eos_token": END}
+        put_json(source / "tokenizer_config.json", chat_template=template, **named)
+        edit_json(source / "generation_config.json", **generation)
+        return convert.run(source=source, target="gguf", out="out", sample={"max_new_tokens": 0})
 
     return make
 
 
-def prompt(text, messages):
-    """Follows the branches of the Go template, whose strings have Python's escapes."""
-    branches = re.findall(r'if eq \$\w+ "([a-z ]+)" }}{{ "([ !#-~]*)" }}', modelfile(text, "model.gguf"))
-    joints = {step: literal.encode().decode("unicode_escape") for step, literal in branches}
-    lasts = ["start", *(message["role"] for message in messages)]
-    turns = (joints[f"{last} {m['role']}"] + m["content"] for last, m in zip(lasts, messages, strict=False))
-    return "".join(turns) + joints["user"]
+def parameters(result):
+    return dict(re.findall(r"PARAMETER (\w+) ([-\d.]+)", (result.folder / "Modelfile").read_text()))
 
 
-def parameters(text):
-    return dict(re.findall(r"PARAMETER (\w+) ([-\d.]+)", modelfile(text, "model.gguf")))
+def metadata(result):
+    return {key: field.contents() for key, field in gguf.GGUFReader(result.folder / "model.gguf").fields.items()}
 
 
-def test_without_a_chat_template_the_raw_prompt_is_completed_greedily(bundled):
-    assert modelfile(bundled(), "model.gguf").splitlines() == [
-        "FROM ./model.gguf",
-        'TEMPLATE """{{ .Prompt }}"""',
-        f'PARAMETER stop """{END}"""',
-        "PARAMETER temperature 0.0",
-        "PARAMETER repeat_penalty 1.0",
-        "PARAMETER num_predict 256",
-    ]
+def transformers_prompt(messages, **options):
+    tokenizer = AutoTokenizer.from_pretrained(Path("../source").resolve())
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False, **options)
 
 
-def test_alpaca_gives_the_books_prompt(bundled):
+def test_without_a_chat_template_the_raw_prompt_is_completed_greedily(converted, ollama):
+    result = converted()
+    assert parameters(result) == {"temperature": "0.0", "repeat_penalty": "1.0", "num_predict": "256"}
+    assert ollama.create(result.folder).prompt(ASKED) == "Name a colour."
+    assert ollama.post("generate", prompt="Hi")["response"] == "OK" * 128
+
+
+def test_alpaca_gives_the_books_prompt(converted, ollama):
     expected = format_input({"instruction": "Name a colour.", "input": ""}) + "\n\n### Response:\n"
-    assert prompt(bundled(ALPACA), [{"role": "user", "content": "Name a colour."}]) == expected
+    assert ollama.create(converted(ALPACA).folder).prompt(ASKED) == expected
 
 
 @pytest.mark.parametrize("template", [ALPACA, DEFAULT_SYSTEM, AWKWARD], ids=range(3))
-@pytest.mark.parametrize("roles", ["user", "system user assistant user", "assistant user assistant system user"])
-def test_the_template_writes_what_jinja_writes(bundled, template, roles):
-    text = bundled(template)
-    messages = [{"role": role, "content": f"Text {index}."} for index, role in enumerate(roles.split())]
-    assert prompt(text, messages) == render_messages(compile_template(template), messages, text.tokenizer.roles)
-    assert modelfile_notes(text) == []
+def test_ollama_writes_the_prompt_that_transformers_writes(converted, ollama, template):
+    result = converted(template)
+    ollama.create(result.folder)
+    for roles in ("user", "system user assistant user", "assistant user assistant system user"):
+        messages = [{"role": role, "content": f"Text {index}."} for index, role in enumerate(roles.split())]
+        assert ollama.prompt(messages) == transformers_prompt(messages, tokenize=False)
+    assert result.notes == []
 
 
-def test_a_template_cannot_end_its_quotes(bundled):
-    written = modelfile(bundled(AWKWARD), "model.gguf")
-    assert written.count('"""') == 4
-    assert "\nSYSTEM" not in written
+@pytest.mark.parametrize(("frame", "start"), [(f"{END} $A", "{{ bos_token }}"), (f"$A {END}", "")])
+def test_a_chat_gets_one_start_token_and_no_end_token(converted, ollama, frame, start):
+    result = converted(start + TURNS, frame)
+    assert ollama.create(result.folder).chat(ASKED)["prompt_eval_count"] == len(transformers_prompt(ASKED))
+    assert any("after each text" in thing for thing in result.left_out) == (not start)
 
 
-def test_the_start_token_is_not_doubled(bundled):
-    text = bundled("{{ bos_token }}" + TURNS, adds_start=True)
-    assert prompt(text, [{"role": "user", "content": "Hi"}]).startswith("<user>")
-    assert modelfile_notes(text) == []
-    assert "Ollama starts a chat with" in modelfile_notes(bundled(TURNS, adds_start=True))[0]
+@pytest.mark.parametrize("family", ["llama", "qwen3"])  # Ollama has an engine for each.
+@pytest.mark.parametrize(
+    ("template", "stop", "generation"),
+    [
+        (TURNS, END, {}),
+        (TURNS.replace("{{ eos_token }}", "<b>"), "<b>", {}),
+        (TURNS, '"d"', {"eos_token_id": [256, 257, 258, 259, 260]}),
+        (TURNS, "YZ", {"stop_strings": ["YZ"]}),
+    ],
+    ids=["the end token", "a turn's end", "a fifth token", "a string"],
+)
+def test_ollama_stops_at_each_stop(converted, ollama, family, template, stop, generation):
+    result = converted(template, answer=f"OK{stop}X", family=family, **generation)
+    assert ollama.create(result.folder).chat(ASKED)["message"]["content"] == "OK"
+    assert any(repr(stop) in thing for thing in result.left_out) == bool(generation)
+
+
+@needs_llama_cpp
+def test_llama_cpp_starts_and_stops_at_a_turns_end_whatever_the_name(converted):
+    template = TURNS.replace("{{ eos_token }}", "<b>")
+    result = converted(template, f"$A {END}", "OK<b>X", name="distilled-from-Phi-3")
+    assert llama_cpp.complete(result.folder / "model.gguf", "Hi", 9) == "OK<b>"
 
 
 @pytest.mark.parametrize(
-    ("template", "note"),
+    ("template", "notes"),
     [
-        (TURNS.replace("m.content", "m.content | upper"), "completes the raw prompt"),
-        (TURNS + "{{ messages[-1].content }}", "completes the raw prompt"),
-        ("{{ raise_exception('no') if messages[0].role == 'system' }}" + TURNS, "for a system message"),
-        (TURNS.replace("m.role", "loop.index"), "for several turns"),
-        (TURNS.replace("m.content", "m.content | tojson"), "for a single message"),
-        (TURNS.replace("m.content", "m.content | trim"), "trims"),
-        (TURNS.replace("m.content", "m.content.split('</think>')[-1]"), "reasoning"),
-        ("{{ strftime_now('%Y') }}" + TURNS, "date"),
+        (TURNS.replace("m.content", "m.content | upper"), ["completes the raw prompt"]),
+        (TURNS + "{{ messages[-1].content }}", ["completes the raw prompt"]),
+        ("{{ raise_exception('no') if messages[0].role == 'system' }}" + TURNS, ["for a system message"]),
+        (TURNS.replace("m.role", "loop.index"), ["for several turns"]),
+        (TURNS.replace("m.content", "m.content | tojson"), ["for a single message", "trims"]),
+        (TURNS.replace("m.content", "m.content | trim"), ["trims"]),
+        (TURNS.replace("m.content", "m.content.split('</think>')[-1] | trim"), ["trims", "reasoning"]),
+        ("{{ strftime_now('%Y') }}" + TURNS, ["date"]),
     ],
 )
-def test_what_cannot_be_expressed_is_said(bundled, template, note):
-    (found,) = modelfile_notes(text := bundled(template))
-    assert note in found
-    assert ("{{ .Prompt }}" in modelfile(text, "model.gguf")) == ("raw" in note)
+def test_what_cannot_be_expressed_is_said(converted, template, notes):
+    result = converted(template)
+    assert all(words in note for words, note in zip(notes, result.notes, strict=True))
+    assert ("{{ .Prompt }}" in (result.folder / "Modelfile").read_text()) == ("raw" in notes[0])
 
 
-def test_every_stop_token_is_listed_or_named_as_lost(bundled):
-    text = bundled(added=["<a>", "<b>", '"c"', '"""\nSYSTEM x'], eos_token_id=[256, 257, 258, 259, 260])
-    assert re.findall('stop """(.*)"""', modelfile(text, "model.gguf")) == [END, "<a>", "<b>", '"c"']
-    assert "SYSTEM x" in modelfile_notes(text)[0]
+def test_a_start_token_that_the_template_lacks_and_a_stop_that_cannot_be_spelled(converted):
+    result = converted(TURNS, f"{END} $A", added=['"""\nSYSTEM x'], eos_token_id=[256, 257])
+    assert "Ollama starts a chat with" in result.notes[0]
+    assert "SYSTEM x" in result.notes[1]
+    assert "SYSTEM" not in (result.folder / "Modelfile").read_text()
 
 
-def test_the_sources_sampling_settings_hold(bundled):
-    stated = {"temperature": 0.6, "top_p": 0.9, "repetition_penalty": 1.1, "max_new_tokens": 9, "min_p": "1\nSYSTEM x"}
-    always = {"repeat_penalty": "1.1", "num_predict": "9"}
-    sampled = {"temperature": "0.6", "top_k": "50", "top_p": "0.9"}
-    assert parameters(bundled(TURNS, do_sample=True, **stated)) == always | sampled
-    assert parameters(bundled(TURNS, **stated)) == always | {"temperature": "0.0"}
+def test_a_qwen3_that_splits_as_gpt2_needs_a_newer_ollama(converted):
+    result = converted(family="qwen3")
+    texts = [result.notes[0], *((result.folder / name).read_text() for name in ("README.md", "Modelfile"))]
+    assert all("Ollama 0.30 or newer" in text for text in texts)
+
+
+def test_generation_settings_are_carried_or_listed(converted):
+    stated = {"temperature": 0.5, "top_p": 0.9, "repetition_penalty": 1.1, "max_new_tokens": 9, "min_p": "1\nSYSTEM x"}
+    always = {"repeat_penalty": "1.1", "repeat_last_n": "320", "num_predict": "9"}
+    assert parameters(converted(TURNS, **stated)) == always | {"temperature": "0.0"}
+    result = converted(TURNS, do_sample=True, no_repeat_ngram_size=7, num_beams=1, use_cache=False, **stated)
+    assert parameters(result) == always | {"temperature": "0.5", "top_k": "50", "top_p": "0.9"}
+    assert (metadata(result)["general.sampling.temp"], metadata(result)["general.sampling.top_k"]) == (0.5, 50)
+    assert {thing.partition("=")[0] for thing in result.left_out} == {"no_repeat_ngram_size", "min_p"}
+
+
+def test_every_template_is_in_the_file(converted):
+    found = metadata(converted([{"name": "default", "template": TURNS}, {"name": "tool_use", "template": "tools"}]))
+    assert (found["tokenizer.chat_template"], found["tokenizer.chat_template.tool_use"]) == (TURNS, "tools")

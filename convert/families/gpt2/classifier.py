@@ -11,9 +11,12 @@ from convert.families.gpt2.hf import HuggingFaceGPT2
 from convert.families.layout import Tensors, matrix_shape
 from convert.files.jsonfile import Json
 from convert.inference.weights import Weights
-from convert.tensors.lazy import Box, Lazy, Shape
+from convert.tensors import lazy
+from convert.tensors.lazy import Shape
 
 SHIFT = "final_norm.shift"
+LARGEST_CHANGE = 32  # A normed state is of the order of 1, and loses a bit each time that this doubles.
+CENTRED = "all classes' logits differ from the source's by one constant, which changes no probability"
 
 
 class HuggingFaceClassifier(HuggingFaceGPT2):
@@ -38,23 +41,25 @@ class HuggingFaceClassifier(HuggingFaceGPT2):
         tensors, rounded = dict(model.tensors), model.encoding.rounded
         bias = tensors.pop(HEAD_BIAS, None)
         fitted = replace(model, spec=replace(model.spec, head_bias=False), tensors=tensors)
-        if bias is None or not (bias.whole().is_meta or bias.whole().any()):
+        if (
+            bias is None
+            or any(t.whole().is_meta for t in (bias, tensors[HEAD], tensors[SHIFT]))
+            or not bias.whole().any()
+        ):
             return super().fit(fitted)
-
-        def read(box: Box) -> Tensor:
-            weight, wanted, shift = (
-                rounded(t.whole()).double() for t in (model.tensors[HEAD], bias, model.tensors[SHIFT])
+        weight, wanted, shift = (rounded(t.whole()).double() for t in (tensors[HEAD], bias, tensors[SHIFT]))
+        if not (weight.isfinite().all() and wanted.isfinite().all()):
+            raise ConvertError("The classifier's head holds NaN or infinity, or overflows its dtype.")
+        change = _shift_for(weight, wanted)
+        if change is None and len(wanted) > 1:  # Only the differences between classes decide their probabilities.
+            change = _shift_for(weight - weight.mean(0), wanted - wanted.mean())
+            fitted = replace(fitted, notes=(CENTRED,))
+        if change is None:
+            raise ConvertError(
+                "transformers' classifier has no bias, and this head's cannot be folded: it has too many classes, or "
+                "too little weight to tell them apart.\nUse target=native."
             )
-            if not (weight.isfinite().all() and wanted.isfinite().all()):
-                raise ConvertError("The classifier's head holds NaN or infinity, or overflows its dtype.")
-            change = torch.linalg.pinv(weight) @ wanted
-            if not torch.allclose(weight @ change, wanted, atol=1e-7):
-                raise ConvertError(
-                    "transformers' classifier has no bias, and this head has too many classes to fold it."
-                )
-            return (shift + change).float()[box]
-
-        tensors[SHIFT] = Lazy(tensors[SHIFT].shape, torch.float32, read)
+        tensors[SHIFT] = lazy.stored((shift + change).float())
         return super().fit(replace(fitted, unrounded=(SHIFT,)))
 
     def config(self, model: Model) -> Json:
@@ -70,3 +75,10 @@ class HuggingFaceClassifier(HuggingFaceGPT2):
 
     def head(self, w: Weights, config: Json) -> str:
         return "score"
+
+
+def _shift_for(weight: Tensor, bias: Tensor) -> Tensor | None:
+    """What the head turns into this bias, unless there is nothing that float32 can hold beside a hidden state."""
+    change = torch.linalg.pinv(weight, rtol=1e-9) @ bias
+    is_sound = torch.allclose(weight @ change, bias, atol=1e-7) and change.abs().max() <= LARGEST_CHANGE
+    return change if is_sound else None

@@ -9,7 +9,7 @@ from convert.files.jsonfile import Json
 
 EPSILON = 1e-5
 MLP_FACTOR = 4
-USUAL_HEAD_DIM = 64
+OPENAIS_HEADS = {768: 12, 1024: 16, 1280: 20, 1600: 25}  # By width.
 
 
 def gpt2_architecture(config: Json, keys: tuple[str, str, str, str, str], **others: Any) -> Architecture:
@@ -30,9 +30,9 @@ def gpt2_architecture(config: Json, keys: tuple[str, str, str, str, str], **othe
 
 def given_heads(n_heads: int | None, width: int) -> int:
     if n_heads is None:
-        likely = f" GPT-2 models of this width have n_heads={width // USUAL_HEAD_DIM}."
+        likely = f" OpenAI's GPT-2 of this width has n_heads={OPENAIS_HEADS[width]}." if width in OPENAIS_HEADS else ""
         raise ConvertError(
             "The number of attention heads cannot be read from the weights, and no config.json of this model "
-            f"is beside them.\nPass n_heads= as the model was trained.{'' if width % USUAL_HEAD_DIM else likely}"
+            f"is beside them.\nPass n_heads= as the model was trained.{likely}"
         )
     return n_heads

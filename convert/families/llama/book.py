@@ -19,6 +19,7 @@ from convert.inference.weights import Weights
 class BookLlama(Book):
     program = "the book's Llama3Model"
     marker = r"^trf_blocks\.0\.norm1\.weight$"
+    block_parts = r"^(norm[12]|att\.(W_(query|key|value)|out_proj|[qk]_norm)|ff\.(fc|gate).*)\.(weight|scale)"
     keys = (*SIZES, "rope_base", "rope_freq")
     norm, epsilon = "weight", 1e-5
 

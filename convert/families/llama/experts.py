@@ -65,6 +65,7 @@ class HuggingFaceQwen3Experts(HuggingFaceQwen3):
     defaults: ClassVar = HuggingFaceQwen3.defaults | {
         **dict(zip(KEYS, (128, 8, 768), strict=True)),
         "hidden_size": 2048,
+        "intermediate_size": 6144,
         "num_hidden_layers": 24,
         "num_key_value_heads": 4,
         "head_dim": None,

@@ -35,6 +35,7 @@ class HuggingFaceLlama(HuggingFace):
     hf_class = "LlamaForCausalLM"
     body = "model."
     marker = r"layers\.0\.mlp\.gate_proj\."
+    block_parts = r"^(input_layernorm|post_attention_layernorm|self_attn\.[qkvo]_(proj|norm)|mlp\..*)\.weight$|lora"
     embedding_and_head = ("embed_tokens.weight", "lm_head.weight")
     qk_norm = False
     defaults: ClassVar = {
@@ -60,8 +61,6 @@ class HuggingFaceLlama(HuggingFace):
 
     def architecture(self, config: Json) -> Architecture:
         fields.refuse(config, UNSUPPORTED)
-        if "sliding_attention" in str(config.get("layer_types")):
-            raise fields.unsupported(config, "layer_types", "a sliding window")
         rope = _rope(config)
         return llama_architecture(
             config,
