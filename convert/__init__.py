@@ -16,9 +16,9 @@ from convert.errors import ConvertError
 from convert.version import __version__
 
 if TYPE_CHECKING:
-    from convert.inference.decoder import Decoder
     from convert.jobs.result import Result
-    from convert.text.tokenizer import Tokenizer
+    from convert.model.decoder import Decoder
+    from convert.text.tokenizer.reader import Tokenizer
 
 __all__ = ["ConvertError", "__version__", "load", "run"]
 
@@ -41,8 +41,7 @@ def _one_call() -> Iterator[None]:
 def run(*, config_dir: str | Path | None = None, config_name: str = "config", **settings: Any) -> Result:
     """One conversion, with the command's settings: run(model="gpt2-medium", sample={"prompt": "Hi"})."""
     with _one_call():
-        from convert.config.compose import compose
-        from convert.config.folders import find_folders
+        from convert.config.compose import compose, find_folders
         from convert.config.overrides import from_python
         from convert.config.search import searching
         from convert.jobs.runner import run_job

@@ -7,10 +7,9 @@ import signal
 import sys
 from argparse import Namespace
 
-from convert.config.options import config_folders, parse_options
+from convert.config.overrides import config_folders, parse_options
 from convert.config.search import option_names, searching
-from convert.console.help import help_page
-from convert.console.text import print_json, say
+from convert.console.text import help_page, print_json, say
 from convert.errors import describe
 from convert.version import __version__
 
@@ -46,9 +45,9 @@ def _command(options: Namespace) -> int:
 
     overrides = [from_command_line(setting, options.multirun) for setting in options.settings]
     if options.cfg:
-        from convert.config.show import shown
+        from convert.config.jobs import composed_yaml
 
-        print(shown(options.cfg, overrides, options.config_name, options.multirun), end="")
+        print(composed_yaml(options.cfg, overrides, options.config_name, options.multirun), end="")
         return 0
     if options.multirun:
         return _sweep(overrides, options.config_name)
@@ -58,9 +57,8 @@ def _command(options: Namespace) -> int:
 def _single(overrides: list[str], config_name: str, as_json: bool) -> int:
     from convert.config.compose import compose
     from convert.config.jobs import label
-    from convert.jobs.attempt import attempt
     from convert.jobs.result import FAILED
-    from convert.jobs.runner import run_job
+    from convert.jobs.runner import attempt, run_job
 
     settings = compose(overrides, config_name)
     if as_json:
@@ -73,8 +71,7 @@ def _single(overrides: list[str], config_name: str, as_json: bool) -> int:
 
 
 def _sweep(overrides: list[str], config_name: str) -> int:
-    from convert.jobs.result import FAILED
-    from convert.jobs.summary import sweep_table
+    from convert.jobs.result import FAILED, sweep_table
     from convert.jobs.sweep import run_sweep
 
     outcomes = run_sweep(overrides, config_name)

@@ -7,12 +7,11 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from convert.artifact.manifest import MANIFEST, read_manifest
-from convert.artifact.overruling import overruling_files
+from convert.artifact.manifest import MANIFEST, overruling_files, read_manifest
 from convert.console.text import print_json, printable, say
 from convert.errors import ConvertError
 from convert.files.digests import Digests
-from convert.files.jsonfile import Json
+from convert.files.disk import Json
 from convert.jobs.result import FAILED, Result, failure, outcome
 
 

@@ -11,11 +11,11 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from convert.config.options import config_folders, parse_options
+from convert.config.overrides import config_folders, parse_options
 from convert.config.search import searching
 from convert.console.text import columns, print_json, printable, say
 from convert.errors import ConvertError, describe
-from convert.files.jsonfile import Json
+from convert.files.disk import Json
 
 SETTING = re.compile(r"(n_heads|lora_scale|device)=(.*)")
 

@@ -21,9 +21,7 @@ from tests.support.ollama import serving
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 transformers.logging.disable_progress_bar()
-if (
-    "PYTEST_XDIST_WORKER" in os.environ
-):  # Each has a core, and threads that spin would take the others'.
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each has a core, and threads that spin would take the others'.
     torch.set_num_threads(1)
     os.environ["OMP_WAIT_POLICY"] = "passive"
 

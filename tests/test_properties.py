@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convert
-from convert.inference.kernels import linear
+from convert.model.kernels import linear
 from convert.tensors import lazy
 from tests.support.models import assert_same_logits, book_model, hf_model, load_hf, save
 

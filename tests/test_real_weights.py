@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 import convert
 from convert.config.compose import compose
 from convert.sources.hub import HubRepo
-from convert.text.tokenizer import load_tokenizer
+from convert.text.tokenizer.reader import load_tokenizer
 from tests.support.commands import NOTEBOOK_SAMPLE, imported, python
 from tests.support.models import assert_same_logits, book_model, greedy, load_hf, read_json, token_ids
 

@@ -44,8 +44,6 @@ class Destination:
             self._site = self._inside if self.path.exists() else self._beside
             if self._site == self._inside:
                 self._hold(self._inside, stack, wait)
-            if (swapped := Path(f"{self._beside}work")).exists():
-                say(f"An earlier release left {swapped}, which may hold files of yours. Take them, and delete it.")
             yield
 
     def _hold(self, site: Path, stack: ExitStack, wait: bool) -> None:

@@ -1,12 +1,18 @@
 """manifest.json: what an artifact was made from, and what it must contain."""
 
 import re
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, fields
+from itertools import takewhile
 from pathlib import Path
 
 from convert.errors import ConvertError
 from convert.files.digests import Digest, Digests
-from convert.files.jsonfile import Json, json_bytes, read_json
+from convert.files.disk import Json, json_bytes, read_json
+from convert.sources.adapter import ADAPTER_CONFIG
+from convert.sources.repo import LocalRepo, Repo
+from convert.sources.source import PICKLES, SAFETENSORS
+from convert.text.files import Files
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
@@ -62,6 +68,10 @@ def read_manifest(folder: Path) -> Manifest | None:
     return Manifest(**{key.name: content[key.name] for key in fields(Manifest) if key.name in content})
 
 
+def manifest_in(repo: Repo) -> Manifest | None:
+    return read_manifest(repo.fetch(MANIFEST).parent) if MANIFEST in repo.sizes else None
+
+
 def listed_files(folder: Path) -> list[str]:
     manifest = read_manifest(folder)
     return list(manifest.files) if manifest else []
@@ -83,3 +93,13 @@ def _is_well_formed(content: Json) -> bool:
         and all(is_file_name(name) and name != MANIFEST for name in content["files"])
         and all(isinstance(d, dict) and isinstance(d.get("size"), int) for d in content["files"].values())
     )
+
+
+def overruling_files(folder: Path, target: object, ours: Collection[str]) -> list[str]:
+    """The user's files that transformers would load in place of ours, or on top. Other programs get one file's name."""
+    if target != "hf" or not folder.is_dir():
+        return []
+    repo = LocalRepo(folder)
+    preferred = takewhile(lambda name: name not in ours, (*SAFETENSORS, *PICKLES))
+    read = [*preferred, ADAPTER_CONFIG, *Files.of(repo).names]
+    return [name for name in read if name in repo.sizes and name not in ours]

@@ -3,27 +3,26 @@
 import copy
 import hashlib
 import os
+import re
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from convert.artifact.destination import Destination
-from convert.artifact.manifest import MANIFEST, Manifest, listed_files, read_manifest
-from convert.artifact.naming import default_name, out_folder
-from convert.artifact.overruling import overruling_files
-from convert.config import preset_names
+from convert.artifact.manifest import MANIFEST, Manifest, listed_files, overruling_files, read_manifest
 from convert.config.compose import compose
+from convert.config.search import preset_names
 from convert.config.settings import DTYPES, Settings
 from convert.errors import ConvertError
 from convert.files.digests import Digests
-from convert.files.jsonfile import Json
+from convert.files.disk import Json
 from convert.mapping.files import table_digest
 from convert.sources.adapter import ADAPTER_CONFIG, Adapter
 from convert.sources.hub import HubRepo
 from convert.sources.locate import locate
-from convert.sources.repo import Repo
+from convert.sources.repo import LocalRepo, Repo
 from convert.sources.source import CONFIG, Source
-from convert.text.chat import template_named
+from convert.text.chat.templates import template_named
 from convert.text.files import Files, tokenizer_files
 
 RECIPE_VERSION = 3  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
@@ -86,6 +85,10 @@ class Recipe:
         return (
             [*self.adapter.files(), *(self.adapter_folder.sizes if self.adapter_folder else ())] if self.adapter else []
         )
+
+    def download_size(self) -> int:
+        repo = self.source.repo
+        return sum(repo.sizes[name] for name in repo.absent(self.source_files()))
 
     def begin_hashing(self) -> None:
         self.digests.begin(self.source.repo.folder, self.source_files())
@@ -175,3 +178,40 @@ def preset_repo(name: str) -> Repo:
 
 def _tokenizer_repo(name: str) -> Repo:
     return preset_repo(name) if name in preset_names() and not os.path.exists(name) else locate(name)
+
+
+def out_folder(out: str | None) -> Path:
+    return Path(os.path.expanduser(out or "artifacts"))
+
+
+def default_name(settings: Settings, repo: Repo, tokenizer: Repo | None, adapter: Repo | None, dtype: str) -> str:
+    """Recipes that give different models never share one."""
+    if settings.source is None:
+        name = settings.model.name
+    else:
+        name = PurePath(repo.name).stem if repo.chosen and isinstance(repo, LocalRepo) else repo.name
+        name = re.sub(r"[^\w.-]+", "_", name.replace("/", "--")).lstrip(".")[:60]
+    unspelled: tuple[object, ...] = (
+        settings.source and repo.address,
+        settings.revision,
+        tokenizer and tokenizer.address,
+        settings.n_heads,
+        settings.shard_bytes,
+    )
+    later = (
+        adapter and adapter.address,
+        settings.lora_scale,
+        settings.labels,
+        settings.chat_template,
+        settings.model.name if settings.lends_preset else None,
+    )
+    unspelled += later if any(later) else ()  # Folders that had none of these keep their names.
+    parts = (
+        name,
+        any(unspelled) and hashlib.sha256(ascii(unspelled).encode()).hexdigest()[:8],
+        dtype,
+        settings.unusual_target,
+        settings.format != settings.usual_format and settings.format,
+        settings.approximate and "approximate",
+    )
+    return "-".join(part for part in parts if part)

@@ -1,11 +1,13 @@
-"""From a sweep's overrides to its jobs, each composed before any of them starts."""
+"""From the overrides to jobs, each composed before any of them starts: to run them, or to show them for --cfg."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from convert.config.compose import explained, load_config, to_settings
 from convert.config.hydra_internals import config_loader, jobs_of
@@ -58,3 +60,18 @@ def _job(config: DictConfig, name: str, overrides: list[str]) -> Job:
         if str(error).startswith("Error merging override"):  # A fault of the command line, not of one job.
             raise
         return Job(name, overrides, None, str(error))
+
+
+def composed_yaml(part: str, overrides: Sequence[str], config_name: str, is_sweep: bool) -> str:
+    """One document for each job."""
+    jobs = [list(overrides)]
+    if is_sweep:
+        config = sweep_config(overrides, config_name)
+        jobs = [[*config.hydra.overrides.hydra, *job.overrides] for job in sweep_jobs(config, overrides)]
+    return yaml.safe_dump_all([_document(part, job, config_name) for job in jobs], sort_keys=False, allow_unicode=True)
+
+
+def _document(part: str, overrides: Sequence[str], config_name: str) -> dict[str, Any]:
+    config = load_config(overrides, config_name)
+    hydra = {} if part == "job" else {"hydra": decoded(OmegaConf.to_container(config.hydra, enum_to_str=True))}
+    return hydra if part == "hydra" else hydra | to_settings(config).for_log()

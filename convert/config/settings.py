@@ -104,7 +104,7 @@ class Settings:
         _require(is_gguf == (self.format == "gguf"), clash)
         _require(is_gguf or self.dtype not in QUANTISED, f"dtype={self.dtype} applies only to target=gguf.")
 
-    def shown(self) -> dict[str, Any]:
+    def for_log(self) -> dict[str, Any]:
         """As plain data that is fit for a log."""
         addresses = {name: getattr(self, name) for name in ("source", "tokenizer", "adapter")}
         values = {name: value for name, value in asdict(self).items() if name != "names_model"}

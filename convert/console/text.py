@@ -1,8 +1,12 @@
-"""Lines, sizes and columns."""
+"""Lines, sizes, columns and the page of --help."""
 
 import re
 import sys
+import textwrap
 from collections.abc import Sequence
+from pathlib import Path
+
+INDENT, WIDTH = 24, 80  # Of the page of --help.
 
 
 def say(*lines: str) -> None:
@@ -30,3 +34,13 @@ def size_text(size: int) -> str:
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def help_page(**lists: Sequence[str]) -> str:
+    page = Path(__file__).with_name("help.txt").read_text("utf-8")
+    return page.format(**{place: _wrapped(names) for place, names in lists.items()})
+
+
+def _wrapped(names: Sequence[str]) -> str:
+    lines = textwrap.wrap(", ".join(names) or "none found", WIDTH - INDENT, break_on_hyphens=False)
+    return f"\n{' ' * INDENT}".join(lines)

@@ -1,1 +1,7 @@
-"""Model families: the module, and a file for each layout. Nothing here knows a file."""
+"""Every family that converts: one file of data each."""
+
+from convert.families.gpt2 import GPT2
+from convert.families.llama import LLAMA
+from convert.families.qwen3 import QWEN3, QWEN3_EXPERTS
+
+FAMILIES = {family.name: family for family in (GPT2, LLAMA, QWEN3, QWEN3_EXPERTS)}

@@ -1,1 +1,1 @@
-"""Plain files: hashes, JSON, free space and durability."""
+"""Plain files: hashes, JSON, locks, free space and durability."""

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from convert.files import known
+from convert.files import hash_cache
 
 # Large: after each piece, a thread has to win Python's lock back from one that is importing torch.
 PIECE_BYTES = 64 * 2**20
@@ -64,17 +64,17 @@ class Digests:
 
     def _hash(self, path: Path) -> Digest:
         before, size = file_state(path), path.stat().st_size
-        if not self._recalls or size < known.SMALLEST_BYTES:
+        if not self._recalls or size < hash_cache.SMALLEST_BYTES:
             return Digest(sha256=self._fed(hashlib.sha256(), path), size=size)
-        fingerprint = self._fed(known.new_fingerprint(), path)
-        sha256 = known.recall(fingerprint, size)
+        fingerprint = self._fed(hash_cache.new_fingerprint(), path)
+        sha256 = hash_cache.recall(fingerprint, size)
         if sha256 is None:
             sha256 = self._fed(hashlib.sha256(), path)
             if not self._closed.is_set() and file_state(path) == before:
-                known.remember(fingerprint, size, sha256)
+                hash_cache.remember(fingerprint, size, sha256)
         return Digest(sha256=sha256, size=size)
 
-    def _fed(self, hasher: known.Hasher, path: Path) -> str:
+    def _fed(self, hasher: hash_cache.Hasher, path: Path) -> str:
         with closing(_pieces(path)) as pieces:
             for piece in pieces:
                 if self._closed.is_set():
@@ -84,7 +84,7 @@ class Digests:
 
 
 def _pieces(path: Path) -> Generator[bytes | memoryview, None, None]:
-    if path.stat().st_size < known.SMALLEST_BYTES:
+    if path.stat().st_size < hash_cache.SMALLEST_BYTES:
         yield path.read_bytes()
         return
     # Mapped, since copying it would take longer than the fingerprint does.

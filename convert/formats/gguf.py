@@ -11,10 +11,9 @@ import torch
 from gguf import GGUF_DEFAULT_ALIGNMENT, GGUF_MAGIC, GGUF_VERSION, GGMLQuantizationType, GGUFValueType, Keys
 
 from convert.errors import ConvertError, first_line
-from convert.files.jsonfile import Json
-from convert.formats.sink import Sink
+from convert.files.disk import Json
+from convert.formats.sink import Blocks, Sink
 from convert.formats.stored import Stored, mapped, view
-from convert.formats.stream import Blocks
 from convert.tensors import lazy
 from convert.tensors.encodings import Encoded
 from convert.tensors.lazy import Lazy, Shape

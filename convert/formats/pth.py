@@ -19,12 +19,11 @@ from isal.isal_zlib import crc32
 from torch import Tensor
 
 from convert.errors import ConvertError
-from convert.files.jsonfile import Json
+from convert.files.disk import Json
 from convert.formats import unpickle
-from convert.formats.sink import Sink
+from convert.formats.sink import ALIGNMENT, Blocks, Sink
 from convert.formats.state_dict import state_dict
 from convert.formats.stored import Stored, mapped, view
-from convert.formats.stream import ALIGNMENT, Blocks
 from convert.tensors.encodings import Encoded
 
 LOCAL_HEADER = 30  # Bytes, before a record's name.

@@ -9,10 +9,9 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from convert.errors import ConvertError, first_line
-from convert.files.jsonfile import Json
-from convert.formats.sink import Sink
+from convert.files.disk import Json
+from convert.formats.sink import ALIGNMENT, Blocks, Sink
 from convert.formats.stored import Stored, mapped, view
-from convert.formats.stream import ALIGNMENT, Blocks
 from convert.tensors.encodings import Encoded
 from convert.tensors.lazy import all_stored
 

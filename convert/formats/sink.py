@@ -1,22 +1,27 @@
-"""A file that only grows, and is hashed and synced as it does."""
+"""Streamed writing: blocks prepared on all cores, into a file that only grows and is hashed and synced as it does."""
 
 import hashlib
 import mmap
 import os
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from io import FileIO
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from convert.files import known
+from convert.files import hash_cache
 from convert.files.digests import Digest
+from convert.tensors.encodings import Encoded
+from convert.tensors.workers import block_workers
 
 BUFFER_BYTES, BUFFERS = 4 * 2**20, 6
+ALIGNMENT = 64
+QUEUE_LENGTH = 8
 SYNC_EVERY_BYTES = 256 * 2**20
 
 
@@ -25,7 +30,7 @@ class Sink:
 
     def __init__(self, file: FileIO, threads: list[ThreadPoolExecutor]) -> None:
         self._file, (self._hasher, self._writer, self._syncer) = file, threads
-        self._sha256, self._fingerprint = hashlib.sha256(), known.new_fingerprint()
+        self._sha256, self._fingerprint = hashlib.sha256(), hash_cache.new_fingerprint()
         self._in_use: deque[tuple[memoryview, Future[None], Future[None]]] = deque()
         self._syncs: list[Future[None]] = []
         self._buffer, self._size = _new_buffer(), 0
@@ -56,8 +61,8 @@ class Sink:
         os.fsync(self._file.fileno())
         for sync in self._syncs:
             sync.result()
-        if self._size >= known.SMALLEST_BYTES:
-            known.remember(self._fingerprint.hexdigest(), self._size, self._sha256.hexdigest())
+        if self._size >= hash_cache.SMALLEST_BYTES:
+            hash_cache.remember(self._fingerprint.hexdigest(), self._size, self._sha256.hexdigest())
         return Digest(sha256=self._sha256.hexdigest(), size=self._size)
 
     def _send(self, data: memoryview) -> None:
@@ -103,3 +108,26 @@ def _bypass_cache(file: FileIO, wanted: bool) -> None:
 
         with suppress(OSError):  # Not every file system can.
             fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT if wanted else 0)
+
+
+class Blocks:
+    """The bytes of a sequence of tensors, prepared a bounded distance ahead of the writer."""
+
+    def __init__(self, tensors: Iterable[Encoded], pool: ThreadPoolExecutor, advance: Callable[[int], None]):
+        self._upcoming = (pool.submit(t.read, box) for t in tensors for box in t.values.blocks())
+        self._ready = deque(islice(self._upcoming, QUEUE_LENGTH))
+        self._advance = advance
+
+    def of(self, tensor: Encoded) -> Iterator[memoryview]:
+        """Tensors must be asked for in the order in which they were given."""
+        for _ in tensor.values.blocks():
+            self._ready.extend(islice(self._upcoming, 1))
+            block = self._ready.popleft().result()
+            yield block
+            self._advance(len(block))
+
+
+@contextmanager
+def prepared(tensors: Iterable[Encoded], advance: Callable[[int], None]) -> Iterator[Blocks]:
+    with block_workers() as pool:
+        yield Blocks(tensors, pool, advance)

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from convert.files.jsonfile import Json
+from convert.files.disk import Json
 from convert.tensors.lazy import Lazy, Shape
 from convert.tensors.low_rank import LowRank
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from convert.errors import ConvertError, first_line
-from convert.formats.remedies import JOIN_RANKS
+from convert.errors import JOIN_RANKS, ConvertError, first_line
 
 # Plain data that trainers save beside the weights. None of it is built: a stand-in takes its place.
 PLAIN_DATA = re.compile(

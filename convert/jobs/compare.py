@@ -16,28 +16,32 @@ from convert.config.overrides import from_python
 from convert.config.search import option_names
 from convert.console.progress import Progress
 from convert.errors import ConvertError
-from convert.families.architecture import Architecture, Model
-from convert.families.gguf import GGUF
-from convert.families.llama.module import frequencies
-from convert.files.jsonfile import Json
-from convert.inference.activations import usual_name
-from convert.inference.devices import choose_device
-from convert.inference.kernels import full_precision
-from convert.inference.weights import Weights
+from convert.families.family import Checkpoint
+from convert.files.disk import Json
+from convert.layouts.gguf import GGUFLayout
+from convert.model.architecture import Architecture, usual_name
+from convert.model.devices import choose_device
+from convert.model.kernels import full_precision
+from convert.model.rope import frequencies
+from convert.model.weights import Model
 from convert.sources.checkpoint import read_stored
 from convert.stages.adapt import adapt, has_book_lora
 from convert.stages.download import download
-from convert.stages.gather import gather_text
-from convert.stages.probes import Side, difference, first_disagreement, probe
-from convert.stages.recognise import Checkpoint, Hints, recognise
-from convert.targets.registry import TARGETS
-from convert.tensors.encodings import dense
+from convert.stages.fit import target_layout
+from convert.stages.gather import gather, own_files
+from convert.stages.recognise import Hints, recognise
+from convert.targets import read_tokenizer
+from convert.tensors.encodings import FLOAT32, dense
 from convert.tensors.lazy import Box, Lazy
 from convert.tensors.workers import block_workers
 from convert.text.files import MORE_TEMPLATES, TEMPLATE, VOCABULARIES
-from convert.text.tokenizer import Tokenizer
+from convert.text.tokenizer.reader import Tokenizer
+from convert.verification.comparison import difference
+from convert.verification.probes import first_disagreement, probe
+from convert.verification.reference import Reference
+from convert.verification.weights import Weights
 
-NOT_COMPARED = ("drop_rate", "hf_dropout", "rope_freq", "rope_divisors")  # The last two are, through their effect.
+NOT_COMPARED = ("structure", "drop_rate", "hf_dropout", "rope_scaling")  # The last is, through its effect.
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Opened:
     unread: dict[str, bytes]  # Tokenizer files that can only be compared as they are.
 
     def hf_config(self) -> Json:
-        return TARGETS["hf"].layout(self.checkpoint.family, self.model.spec).config(self.model)
+        return self.checkpoint.family.layouts["hf"].config(self.model.spec, self.model.is_tied)
 
 
 def compare(first: str, second: str, settings: Mapping[str, str]) -> Json:
@@ -73,7 +77,7 @@ def compare(first: str, second: str, settings: Mapping[str, str]) -> Json:
             ],
         }
         largest = _logit_difference(a.checkpoint, b.checkpoint, device, pool.map)
-    borrowers = [letter for letter, side in zip("AB", (a, b), strict=True) if side.checkpoint.uses_preset]
+    borrowers = [letter for letter, side in zip("AB", (a, b), strict=True) if side.checkpoint.has_lent_config]
     notes = [f"{letter} has no config, so it is read with the other's" for letter in borrowers]
     return {"same": not any(found.values()), **found, "logit_difference": largest, "notes": notes}
 
@@ -82,14 +86,14 @@ def _open(name: str, settings: Mapping[str, str], lender: Opened | None = None) 
     is_preset = name.lower() in option_names("model") and not os.path.exists(name)
     recipe = Recipe(compose(list(from_python({"model" if is_preset else "source": name, **settings}))), in_sweep=False)
     with closing(recipe.digests):
-        download(recipe, None, Progress())
+        download(recipe, Progress())
         stored, lora_scale, n_heads = read_stored(recipe.source), recipe.settings.lora_scale, recipe.settings.n_heads
-        hints = Hints(n_heads, preset_config=lender.hf_config if lender and not n_heads else None, may_be_unneeded=True)
+        hints = Hints(n_heads, lent_config=lender.hf_config if lender and not n_heads else None, may_be_unneeded=True)
         checkpoint = recognise(adapt(stored, recipe.adapter, lora_scale if has_book_lora(stored) else None), hints)
         model = pipeline.to_model(checkpoint)
-        if isinstance(checkpoint.layout, GGUF):
-            return Opened(checkpoint, model, checkpoint.tokenizer(recipe.source.repo), {})
-        text = gather_text(recipe, replace(checkpoint, uses_preset=False))
+        if isinstance(checkpoint.layout, GGUFLayout):
+            return Opened(checkpoint, model, read_tokenizer(checkpoint.layout, recipe.source.repo, stored.config), {})
+        text = gather(recipe, replace(checkpoint, has_lent_config=False), own_files(recipe, checkpoint))
         unread = (MORE_TEMPLATES,) if text.tokenizer else (MORE_TEMPLATES, TEMPLATE, *VOCABULARIES)
         return Opened(
             checkpoint, model, text.tokenizer, {n: data for n, data in text.files.items() if n.startswith(unread)}
@@ -101,9 +105,10 @@ def _alike(a: Opened, b: Opened) -> tuple[Model, Model]:
     models = [a.model, b.model]
     if a.checkpoint.family is b.checkpoint.family and a.model.spec.emb_dim == b.model.spec.emb_dim:
         roomier = {key: max(getattr(model.spec, key) for model in models) for key in ("qkv_bias", "hidden_dim")}
-        models = [model.grown(**roomier) for model in models]
+        models = [model.zero_padded(replace(model.spec, **roomier)) for model in models]
         if all(model.spec.labels for model in models) and a.model.spec.head_bias != b.model.spec.head_bias:
-            models = [TARGETS["hf"].layout(a.checkpoint.family, model.spec).fit(model) for model in models]
+            layout = target_layout(a.checkpoint, "hf")
+            models = [layout.fold(model, FLOAT32).zero_padded(layout.nearest(model.spec)) for model in models]
     return models[0], models[1]
 
 
@@ -132,12 +137,10 @@ def _config_differences(a: Architecture, b: Architecture) -> Json:
 
     first, second = plain(a), plain(b)
     found = {key: [first[key], second[key]] for key in first if first[key] != second[key]}
-    if (
-        a.rope_base
-        and not found.keys() & {"rope_base", "head_dim"}
-        and not frequencies(a).allclose(frequencies(b), atol=0)
-    ):
-        found["rope_freq"] = [spec.rope_freq or list(spec.rope_divisors) or None for spec in (a, b)]
+    if a.rope_base and not found.keys() & {"rope_base", "head_dim"}:
+        one, other = (frequencies(spec.head_dim, spec.rope_base, spec.rope_scaling) for spec in (a, b))
+        if not one.allclose(other, atol=0):
+            found["rope_freq"] = [a.rope_scaling, b.rope_scaling]
     return found
 
 
@@ -163,6 +166,6 @@ def _logit_difference(
     if (a.spec.vocab_size, len(a.spec.labels)) != (b.spec.vocab_size, len(b.spec.labels)):
         return None
     tokens = probe(min(a.spec, b.spec, key=lambda spec: spec.context_length))
-    sides = (Side(c.layout, c.config, Weights(c.tensors, device, map, updates=c.updates)) for c in (a, b))
-    largest = difference(*(side.logits(tokens) for side in sides))["logit_error"]
+    sides = (Reference.of(c.layout, c.config, Weights(c.tensors, device, map, updates=c.updates)) for c in (a, b))
+    largest = difference(*(side.logits(tokens.ids, tokens.positions) for side in sides))["logit_error"]
     return largest if math.isfinite(largest) else None

@@ -4,18 +4,19 @@ from pathlib import Path
 
 from convert.artifact.manifest import listed_files
 from convert.errors import ConvertError
-from convert.inference.decoder import Decoder
-from convert.inference.devices import choose_device
-from convert.inference.streamed import with_copies
+from convert.model.decoder import Decoder
+from convert.model.devices import choose_device
+from convert.model.streamed import with_copies
 from convert.pipeline import to_model
 from convert.sources.adapter import Adapter
 from convert.sources.checkpoint import read_stored
-from convert.sources.local import LocalRepo
-from convert.sources.repo import Repo
+from convert.sources.repo import LocalRepo, Repo
 from convert.sources.source import Source
 from convert.stages.adapt import adapt
 from convert.stages.recognise import recognise
-from convert.text.tokenizer import NoTokenizer, Tokenizer
+from convert.targets import read_tokenizer
+from convert.text.files import NoTokenizer
+from convert.text.tokenizer.reader import Tokenizer
 
 
 def load_artifact(path: Path, device: str) -> tuple[Decoder, Tokenizer | None]:
@@ -29,8 +30,8 @@ def load_artifact(path: Path, device: str) -> tuple[Decoder, Tokenizer | None]:
     model = to_model(checkpoint)
     # With masks exactly when the file has them, so that the state dict loads into the same class of the book.
     masks = {name: tensor for name, tensor in checkpoint.tensors.items() if name.endswith(".att.mask")}
-    module = with_copies(model.module(model.spec), model.tensors | masks, choose_device(device))
+    module = with_copies(Decoder(model.spec), model.tensors | masks, choose_device(device))
     try:
-        return module, checkpoint.tokenizer(repo)
+        return module, read_tokenizer(checkpoint.layout, repo, stored.config)
     except NoTokenizer:
         return module, None

@@ -1,6 +1,9 @@
 """Runs one job: reuses a current artifact if there is one, and only otherwise imports torch and builds."""
 
 import errno
+import os
+import time
+import traceback
 from contextlib import closing
 from dataclasses import asdict, replace
 
@@ -10,9 +13,9 @@ from convert.artifact.recipe import Recipe
 from convert.config.settings import Settings
 from convert.console.progress import Progress
 from convert.console.text import say
-from convert.errors import ConvertError
-from convert.jobs.result import BUILT, UP_TO_DATE, Result
-from convert.jobs.summary import summary
+from convert.errors import ConvertError, describe
+from convert.files.disk import Json
+from convert.jobs.result import BUILT, FAILED, UP_TO_DATE, Result, outcome, summary
 
 
 def run_job(settings: Settings, in_sweep: bool = False) -> Result:
@@ -41,7 +44,7 @@ def _reuse(recipe: Recipe, destination: Destination, progress: Progress) -> Resu
     if manifest is None:
         return None
     if settings.sample.max_new_tokens and (manifest.sample or {}).get("settings") != asdict(settings.sample):
-        from convert.inference.devices import choose_device
+        from convert.model.devices import choose_device
         from convert.pipeline import take_sample
         from convert.stages.emit import Written
 
@@ -59,14 +62,14 @@ def _convert(recipe: Recipe, progress: Progress) -> Result:
         recipe.begin_hashing()  # On a core that the import leaves idle.
     with progress.stage("import"):
         from convert import pipeline
-        from convert.inference.devices import choose_device
         from convert.jobs.dry_run import dry_run
+        from convert.model.devices import choose_device
     device = choose_device(settings.device)
     if settings.dry_run:
         return dry_run(recipe, progress)
     try:
         plan = pipeline.prepare(recipe, progress)
-        destination = recipe.destination(plan.fitted.encoding.name)
+        destination = recipe.destination(plan.encoding.name)
         with destination.held():
             if result := _reuse(recipe, destination, progress):  # Another run built it while we waited.
                 return result
@@ -94,3 +97,14 @@ def _result(
         notes=manifest.notes,
         seconds=progress.seconds(),
     )
+
+
+def attempt(label: str, settings: Settings, in_sweep: bool) -> Json:
+    """A job whose failure is reported, not raised."""
+    started = time.perf_counter()
+    try:
+        result, reason = run_job(settings, in_sweep), None
+    except Exception as error:
+        result, reason = Result(FAILED, None), describe(error)
+        say(traceback.format_exc() if os.environ.get("HYDRA_FULL_ERROR") == "1" else f"Error: {reason}")
+    return outcome(label, result, reason, time.perf_counter() - started, settings.for_log())

@@ -2,6 +2,10 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 from hydra import version
@@ -9,15 +13,17 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig
 
 from convert.artifact.destination import clear_abandoned
-from convert.artifact.naming import out_folder
+from convert.artifact.recipe import Recipe, out_folder
 from convert.config.hydra_internals import launch
 from convert.config.jobs import Job, sweep_config, sweep_jobs
+from convert.config.settings import Settings
 from convert.console.text import say
-from convert.errors import first_line
-from convert.files.jsonfile import Json
-from convert.jobs.result import failure
-from convert.jobs.sharing import fail_overwritten, refuse_shared_folders
+from convert.errors import ConvertError, first_line, report
+from convert.files.disk import Json
+from convert.jobs.result import FAILED, failure
 from convert.jobs.sweep_task import SweepTask
+
+REMEDY = "Drop one of them, or give each its own `out`."
 
 
 def run_sweep(overrides: list[str], config_name: str) -> list[Json]:
@@ -63,3 +69,37 @@ def _work_in(scratch: Path, config: DictConfig) -> None:
 
 def _quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def refuse_shared_folders(jobs: Sequence[Job]) -> None:
+    if clashes := list(_clashes(jobs)):
+        raise report("These jobs would share a folder, so none was started:", clashes, REMEDY)
+
+
+def fail_overwritten(outcomes: Sequence[Json]) -> None:
+    """dtype=source names its folder only once the source is read, too late for a refusal."""
+    for one, other in combinations([outcome for outcome in outcomes if outcome["files"]], 2):
+        if Path(one["folder"]).resolve() == Path(other["folder"]).resolve() and one["files"] != other["files"]:
+            for outcome in (one, other):
+                outcome.update(status=FAILED, reason=f"{one['job']} and {other['job']} wrote one folder. {REMEDY}")
+
+
+def _clashes(jobs: Sequence[Job]) -> Iterator[str]:
+    placed = [(job.label, job.settings, _folder(job.settings)) for job in jobs if job.settings]
+    for (label, settings, folder), (other_label, other, other_folder) in combinations(placed, 2):
+        if folder and folder == other_folder and not _differ_only_in_sample(settings, other):
+            yield f"{label} and {other_label}: {folder}"
+
+
+def _differ_only_in_sample(one: Settings, other: Settings) -> bool:
+    """Such jobs take several samples of one artifact."""
+    return one != other and replace(one, sample=other.sample) == other
+
+
+def _folder(settings: Settings) -> Path | None:
+    try:
+        recipe = Recipe(settings, in_sweep=True)
+        with closing(recipe.digests):
+            return recipe.destination(settings.dtype).path.resolve()
+    except (ConvertError, OSError):
+        return None  # The job will meet the same error, and report it.

@@ -12,9 +12,9 @@ from omegaconf import DictConfig
 from convert.config.jobs import Job
 from convert.config.search import searching, user_folders
 from convert.console.text import say
-from convert.files.jsonfile import Json, json_bytes, read_json
-from convert.jobs.attempt import attempt
+from convert.files.disk import Json, json_bytes, read_json
 from convert.jobs.result import failure
+from convert.jobs.runner import attempt
 
 
 class SweepTask:
@@ -40,7 +40,7 @@ class SweepTask:
         return [
             read_json(file)
             if file.exists()
-            else failure(job.label, reason_if_lost, job.settings.shown() if job.settings else None)
+            else failure(job.label, reason_if_lost, job.settings.for_log() if job.settings else None)
             for file, job in zip(files, self._jobs, strict=True)
         ]
 

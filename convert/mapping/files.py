@@ -10,7 +10,7 @@ import yaml
 
 from convert.config.search import CONF, user_folders
 from convert.errors import ConvertError
-from convert.files.jsonfile import Json
+from convert.files.disk import Json
 
 TABLES = CONF / "mapping"
 
@@ -28,12 +28,14 @@ def read_table(name: str, extending: tuple[Path, ...] = ()) -> Json:
         raise ConvertError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}") from error
     rules = content.setdefault("rules", []) if isinstance(content, dict) else None
     if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
-        raise ConvertError(f"{path} must hold a mapping whose `rules` are a list of mappings. See docs/table.md.")
+        raise ConvertError(
+            f"{path} must hold a mapping whose `rules` are a list of mappings. See docs/contributing.md."
+        )
     if "extends" not in content:
         return content
     base = read_table(str(content.pop("extends")), (*extending, path))
     if "ignore" in base and "ignore" in content:
-        content["ignore"] = [*_listed(base["ignore"]), *_listed(content["ignore"])]
+        content["ignore"] = [*as_list(base["ignore"]), *as_list(content["ignore"])]
     return base | content | {"rules": _merged(base["rules"], rules)}
 
 
@@ -41,7 +43,7 @@ def table_digest(name: str) -> str:
     return hashlib.sha256(repr(read_table(name)).encode()).hexdigest()
 
 
-def _listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 

@@ -4,14 +4,13 @@ import re
 
 import torch
 
-from convert.errors import ConvertError, report
+from convert.errors import JOIN_RANKS, JOIN_ZERO, ConvertError, report
 from convert.formats import safetensors
-from convert.formats.reading import read_weights
-from convert.formats.remedies import JOIN_RANKS, JOIN_ZERO
+from convert.formats.registry import read_weights
 from convert.formats.state_dict import AVERAGED
 from convert.formats.stored import Stored
 from convert.sources.hub import HubRepo
-from convert.sources.source import CONFIG, Source
+from convert.sources.source import Source
 from convert.tensors import lazy
 from convert.tensors.lazy import Lazy
 
@@ -31,9 +30,9 @@ def read_stored(source: Source) -> Stored:
 
 
 def read_raw(source: Source) -> Stored:
-    """With no tensors for PyTorch files still on the Hub: they have no header to ask for."""
-    config, absent = source.repo.json(CONFIG), source.repo.absent(source.weights)
-    if any(not name.endswith(".safetensors") for name in absent):
+    """With no tensors, where they cannot be listed."""
+    config, absent = source.config, source.repo.absent(source.weights)
+    if not source.has_headers:
         return Stored({}, config)
     files = [_read_shard(source, name, name in absent) for name in source.weights]
     shards = {name: file.tensors for name, file in zip(source.weights, files, strict=True)}

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from convert.errors import ConvertError
 from convert.files.digests import Digests
-from convert.files.jsonfile import Json
+from convert.files.disk import Json
 from convert.sources.hub_cache import HASH, RepoCache, blob_hash, open_cache
 from convert.sources.repo import TEMPLATES, Repo
 

@@ -1,4 +1,8 @@
-"""A repo's folder in huggingface_hub's cache, and the listings that we keep of it among the assets."""
+"""A repo's folder in huggingface_hub's cache, and the listings that we keep of it among the assets.
+
+The client's own cached listing has no sha256 for large files, and reading it imports the HTTP client, which would
+double a rerun's time. Its resolve_revision moves a branch's ref before the new commit is downloaded.
+"""
 
 import json
 import re
@@ -6,8 +10,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from convert.files.disk import replace_file
-from convert.files.jsonfile import Json, json_bytes
+from convert.files.disk import Json, json_bytes, replace_file
 
 HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -16,7 +19,6 @@ class RepoCache:
     def __init__(self, folder: Path, assets: Path) -> None:
         self.folder = folder
         self._listings = assets / "checkpoint-convert" / folder.name.removeprefix("models--") / "listings"
-        self._old_listings = folder / "listings"  # Where earlier releases kept them.
 
     def snapshot(self, commit: str) -> Path:
         return self.folder / "snapshots" / commit
@@ -31,39 +33,19 @@ class RepoCache:
                 _write(self.folder / "refs" / revision, commit.encode(), self.folder)
 
     def listing(self, commit: str) -> Json | None:
-        name = f"{commit}.json"
-        return _read_listing(self._listings / name) or _read_listing(self._old_listings / name)
+        return _read_listing(self._listings / f"{commit}.json")
 
     def keep_listing(self, commit: str, listing: Json) -> None:
         if _has_every_hash(listing):
             with suppress(OSError):  # A read-only cache only costs the next run a request.
                 _write(self._listings / f"{commit}.json", json_bytes(listing), self._listings)
 
-    def tidy(self) -> None:
-        """Take out what earlier releases left here: listings, and refs to commits that were never fetched."""
-        with suppress(OSError):  # In a read-only cache they stay, and are read in place.
-            for ref in self.folder.glob("refs/**/*"):
-                if ref.is_file() and not self.snapshot(ref.read_text(errors="replace").strip()).is_dir():
-                    ref.unlink(missing_ok=True)
-            for path in self._old_listings.glob("*.json"):
-                if listing := _read_listing(path):
-                    _write(self._listings / path.name, json_bytes(listing), self._listings)
-                path.unlink(missing_ok=True)
-            if self._old_listings.is_dir():
-                self._old_listings.rmdir()
-            if [path.name for path in self.folder.iterdir()] in ([], ["refs"]):  # Nothing was ever fetched.
-                for empty in [*sorted(self.folder.glob("refs/**"), reverse=True), self.folder]:
-                    empty.rmdir()
-
 
 def open_cache(repo_id: str) -> RepoCache:
     from huggingface_hub import constants  # Its `cached_assets_path` would import the HTTP client.
 
     root, assets = (Path(path).expanduser().resolve() for path in (constants.HF_HUB_CACHE, constants.HF_ASSETS_CACHE))
-    folder = root / f"models--{repo_id.replace('/', '--')}"
-    for used in {folder, *(listings.parent for listings in root.glob("models--*/listings"))}:
-        RepoCache(used, assets).tidy()
-    return RepoCache(folder, assets)
+    return RepoCache(root / f"models--{repo_id.replace('/', '--')}", assets)
 
 
 def blob_hash(path: Path) -> str:

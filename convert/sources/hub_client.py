@@ -8,7 +8,7 @@ import httpx2
 from huggingface_hub import HfApi, RepoFile, errors, hf_hub_download
 from tqdm import tqdm
 
-from convert.files.jsonfile import Json
+from convert.files.disk import Json
 from convert.sources.hub_faults import explained, is_fault, is_transient, may_pass
 
 T = TypeVar("T")

@@ -7,8 +7,7 @@ from urllib.parse import unquote
 
 from convert.errors import ConvertError
 from convert.sources.hub import HubRepo
-from convert.sources.local import LocalRepo
-from convert.sources.repo import Repo
+from convert.sources.repo import LocalRepo, Repo
 from convert.sources.source import WEIGHT_SUFFIXES
 
 REPO_ID = r"\w[\w.-]*(?:/\w[\w.-]*)?"

@@ -1,13 +1,15 @@
-"""A set of files, on the disk or on the Hub."""
+"""A set of files, and the kind that is on the disk: a folder, or a weights file with its neighbours."""
 
 import copy
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 
-from convert.files.digests import Digests
-from convert.files.jsonfile import Json, read_json
+from convert.errors import ConvertError
+from convert.files.digests import Digests, FileState, file_state
+from convert.files.disk import Json, json_bytes, read_json
 
 TEMPLATES = "additional_chat_templates"  # The one subfolder whose files a repo lists.
 
@@ -51,3 +53,47 @@ class Repo(ABC):
 
     def json(self, name: str) -> Json:
         return read_json(self.fetch(name)) if name in self.sizes else {}
+
+
+class LocalRepo(Repo):
+    is_published = False
+
+    def __init__(self, path: Path) -> None:
+        # A file's own link is kept: in the Hub's cache, its neighbours are beside the link.
+        self.path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+        self.name, self.address = self.path.name, str(self.path)
+        self.chosen = None if path.is_dir() or path.name == "config.json" else path.name
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return {name: state.size for name, state in self._listed.items()}
+
+    @cached_property
+    def _listed(self) -> dict[str, FileState]:
+        """Taken before anything is read, so that `check` sees whatever is saved over it later."""
+        paths = [*sorted(self.folder.iterdir()), *sorted(self.folder.glob(f"{TEMPLATES}/*"))]
+        states = {path.relative_to(self.folder).as_posix(): file_state(path) for path in paths}
+        return {name: state for name, state in states.items() if state}
+
+    def check(self, names: Collection[str], digests: Digests) -> None:
+        if changed := [name for name in names if file_state(self.folder / name) != self._listed[name]]:
+            raise ConvertError(
+                f"{self.folder / changed[0]} changed while it was being converted, so nothing was published.\n"
+                "Run again when it is no longer being written, or convert a copy."
+            )
+
+    def reads_from(self, folder: Path) -> bool:
+        files = [self.chosen] if self.chosen else self.sizes
+        linked = any((self.folder / name).resolve().parent == folder.resolve() for name in files)
+        return linked or super().reads_from(folder)
+
+    def identity(self, used: Callable[[], list[str]], digests: Digests) -> Json:
+        files = digests.of(self.folder, sorted(used()))
+        return {"sha256": hashlib.sha256(json_bytes(files)).hexdigest()}

@@ -1,14 +1,14 @@
 """Which of a repo's files make up its checkpoint."""
 
 import re
+import shlex
 from functools import cached_property
 from pathlib import PurePath
 
-from convert.errors import ConvertError
-from convert.formats.remedies import JOIN_RANKS
+from convert.errors import JOIN_RANKS, JOIN_ZERO, ConvertError
+from convert.files.disk import Json
 from convert.sources.licence import CARD, licence_files
 from convert.sources.repo import Repo
-from convert.sources.strays import no_weights
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".ckpt")
@@ -20,6 +20,8 @@ STANDS_FOR_FOLDER = re.compile(
     r"(tokenizer|tokenizer_config|generation_config|adapter_config|manifest)\.json|adapter_model\.\w+"
 )
 MAX_SHARDS = 10_000
+SMALLEST_MODEL_BYTES = 50_000
+TEXT_SUFFIXES = (".json", ".txt", ".md", ".model", ".jinja", ".py", ".ipynb", ".csv", ".log", ".png", ".pdf")
 
 
 class Source:
@@ -31,7 +33,7 @@ class Source:
         """The weights file, or the index of several."""
         found = [name for name in self._candidates if not (self.twin and name in PICKLES)]
         if not found:
-            raise no_weights(self.repo, WEIGHT_SUFFIXES)
+            raise _no_weights(self.repo)
         if len(found) > 1:
             raise self.ambiguity()
         return found[0]
@@ -101,6 +103,15 @@ class Source:
     def is_absent(self) -> bool:
         return bool(self.repo.absent(self.weights))
 
+    @property
+    def has_headers(self) -> bool:
+        """Can its tensors be listed? Of files that are still on the Hub, only safetensors have a header to ask for."""
+        return all(name.endswith(".safetensors") for name in self.repo.absent(self.weights))
+
+    @property
+    def config(self) -> Json:
+        return self.repo.json(CONFIG)
+
     def files(self) -> list[str]:
         """All that a conversion reads but the tokenizer's. Listing them fetches no card."""
         repo = self.repo
@@ -108,3 +119,36 @@ class Source:
         small += [] if repo.absent([CARD]) else licence_files(repo)
         twin = self.twin.files() if self.twin else []
         return list(dict.fromkeys([*small, self.entry, *self.weights, *twin]))
+
+
+def _no_weights(repo: Repo) -> ConvertError:
+    """Why a folder holds no model that can be read, and what turns it into one."""
+    if not repo.is_published:
+        if parts := _models_first(repo, "*.distcp") or _models_first(repo, "*/*.distcp"):
+            paths = shlex.join([parts[0], str(repo.folder / "model.pth")])
+            return ConvertError(
+                f"{repo} holds a distributed checkpoint, which must be joined first. Then convert again:\n"
+                f"  python -m torch.distributed.checkpoint.format_utils dcp_to_torch {paths}"
+            )
+        if any(repo.folder.glob("global_step*/*_states.pt")):
+            return ConvertError(f"{repo} holds a ZeRO checkpoint. {JOIN_ZERO}")
+        if remedy := name_a_checkpoint(repo):
+            return ConvertError(f"{repo} holds no weights itself. {remedy}")
+    others = {name: size for name, size in repo.sizes.items() if not name.endswith(TEXT_SUFFIXES + WEIGHT_SUFFIXES)}
+    message = f"{repo} holds no weights: no {', '.join(WEIGHT_SUFFIXES)} file."
+    if max(others.values(), default=0) > SMALLEST_MODEL_BYTES:
+        message += f"\nIf {max(others, key=others.__getitem__)} is the model, name that file in source=."
+    return ConvertError(message)
+
+
+def name_a_checkpoint(repo: Repo) -> str | None:
+    """Advice for a trainer's folder, whose models lie one level down."""
+    files = () if repo.is_published else repo.folder.glob("*/*")
+    folders = {path.parent.name for path in files if path.suffix in WEIGHT_SUFFIXES}
+    by_step = sorted(folders, key=lambda name: ([int(number) for number in re.findall(r"\d+", name)], name))
+    return f"Name one of the folders in it: {', '.join(by_step[-8:])}." if folders else None
+
+
+def _models_first(repo: Repo, pattern: str) -> list[str]:
+    folders = {path.parent for path in repo.folder.glob(pattern)}
+    return [str(folder) for folder in sorted(folders, key=lambda folder: ("optim" in folder.name, folder))]

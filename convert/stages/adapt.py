@@ -5,16 +5,17 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from convert.errors import ConvertError, report
-from convert.families.buffers import BUFFER
-from convert.families.layout import Layout, Tensors
-from convert.formats.reading import read_weights
+from convert.formats.registry import read_weights
 from convert.formats.stored import Stored
+from convert.layouts.buffers import BUFFER
+from convert.layouts.layout import Layout
 from convert.sources.adapter import Adapter
 from convert.sources.checkpoint import WRAPPERS
+from convert.sources.lora_config import LoraConfig
 from convert.stages.recognise import match
 from convert.tensors import lazy
 from convert.tensors.encodings import FLOATS
-from convert.tensors.lazy import Lazy
+from convert.tensors.lazy import Lazy, Tensors
 from convert.tensors.low_rank import LowRank
 
 BOOK_FACTOR = re.compile(r"(.+)\.lora\.([AB])")
@@ -39,71 +40,57 @@ def has_book_lora(stored: Stored) -> bool:
 
 def _with_the_books_layers(stored: Stored, scale: float | None) -> Stored:
     """LinearWithLoRA keeps its layer under `linear`, and adds scale * x @ A @ B."""
-    factors = {name: found for name in stored.tensors if (found := BOOK_FACTOR.fullmatch(name))}
-    if not factors:
-        if scale is not None and stored.tensors:
+    layers = dict.fromkeys(found[1] for found in map(BOOK_FACTOR.fullmatch, stored.tensors) if found)
+    weights = {name: tensor for name, tensor in stored.tensors.items() if not BOOK_FACTOR.fullmatch(name)}
+    if not layers:
+        if scale is not None and weights:
             raise ConvertError("lora_scale= is for the book's LoRA layers, and this source has none. Leave it out.")
         return stored
-    if len(factors) == len(stored.tensors):
+    if not weights:
         raise ConvertError(
             "This file holds only LoRA factors, without the weights that they update.\n"
             "Save the whole model's state dict, with its LoRA layers in it."
         )
-    layers = dict.fromkeys(found[1] for found in factors.values())
-    pairs = {layer: _pair(layer, *(stored.tensors.get(f"{layer}.lora.{part}") for part in "BA")) for layer in layers}
-    if scale is None:
-        rank = next(iter(pairs.values()))[0].shape[0]
-        raise ConvertError(
-            f"This checkpoint has the book's LoRA layers, of rank {rank}, and their scale is not saved.\n"
-            f"Pass lora_scale= as your own LoRALayer multiplies its product: by alpha, or by alpha / {rank}. "
-            "The book's code has done both, so look at the copy that you trained with."
-        )
-    others = {name: tensor for name, tensor in stored.tensors.items() if name not in factors}
-    tensors = lazy.renamed(others, lambda name: re.sub(r"\.linear\.(weight|bias)$", r".\1", name))
-    updates = {
-        f"{layer}.weight": LowRank(lazy.transposed(b), lazy.transposed(a), scale) for layer, (b, a) in pairs.items()
-    }
-    return replace(stored, tensors=tensors, updates=updates)
+    updates = {}
+    for layer in layers:
+        a, b = _factors(stored.tensors, f"{layer}.lora.A", f"{layer}.lora.B")
+        if scale is None:
+            raise ConvertError(
+                f"This checkpoint has the book's LoRA layers, of rank {b.shape[0]}, and their scale is not saved.\n"
+                f"Pass lora_scale= as your own LoRALayer multiplies its product: by alpha, or by alpha / {b.shape[0]}. "
+                "The book's code has done both, so look at the copy that you trained with."
+            )
+        updates[f"{layer}.weight"] = LowRank(up=lazy.transposed(b), down=lazy.transposed(a), scale=scale)
+    weights = lazy.renamed(weights, lambda name: re.sub(r"\.linear\.(weight|bias)$", r".\1", name))
+    return replace(stored, tensors=weights, updates=updates)
 
 
 def _with_adapter(stored: Stored, adapter: Adapter, layout: Layout) -> Stored:
-    saved = _read(adapter)
-    # For a resized embedding that was trained whole, PEFT also saves the untrained one, and the trained one twice.
-    untrained = {
-        layout.name_for(n.replace(".original_module.", ".")): t for n, t in saved.items() if ".original_module." in n
-    }
-    saved = {
-        name: tensor for name, tensor in saved.items() if not re.search(r"\.(original_module|modules_to_save)\.", name)
-    }
-    factors = {name: found for name in saved if (found := PEFT_FACTOR.fullmatch(name))}
-    updates = {}
-    for module, is_embedding in dict.fromkeys((found[1], bool(found[3])) for found in factors.values()):
-        names = (f"{module}.lora_embedding_{part}" if is_embedding else f"{module}.lora_{part}.weight" for part in "BA")
-        up, down = _pair(module, *map(saved.get, names))
-        scale = adapter.scale(module, down.shape[0])
-        update = (
-            LowRank(lazy.transposed(down), lazy.transposed(up), scale) if is_embedding else LowRank(up, down, scale)
-        )
-        updates[layout.name_for(f"{module}.weight")] = update
+    saved, base = _read(adapter), layout.named(stored.tensors)
+    embedding, head = f"{layout.wiring.embedding}.weight", f"{layout.wiring.head}.weight"
+    updates = {layout.name_for(f"{module}.weight"): update for module, update in _updates(saved, adapter.config)}
+    in_place, copies = dict[str, Lazy](), dict[str, Lazy]()
+    for name, tensor in saved.items():
+        if ".original_module." in name:  # The untrained embedding, if it was resized.
+            in_place[layout.name_for(name.replace(".original_module.", "."))] = tensor
+        elif not PEFT_FACTOR.fullmatch(name) and ".modules_to_save." not in name:  # The latter are saved twice.
+            (copies if adapter.config.trains_copy_of(name) else in_place)[layout.name_for(name)] = tensor
 
-    whole = {layout.name_for(name): tensor for name, tensor in saved.items() if name not in factors}
-    tensors, config = dict(layout.named(stored.tensors)), stored.config
-    if strangers := sorted((whole.keys() | updates.keys()) - {*tensors, *layout.embedding_and_head, "score.weight"}):
-        raise report("The adapter has tensors for layers that this model lacks:", strangers, "Name its own base model.")
+    if unknown := sorted({*updates, *in_place, *copies} - {*base, embedding, head, "score.weight"}):
+        raise report("The adapter has tensors for layers that this model lacks:", unknown, "Name its own base model.")
     has_body = all(name.startswith((layout.body, "lm_head.", "score.")) for name in saved)
-    if faults := list(_unlike_its_config(adapter, layout, tensors, updates, whole, has_body)):
+    if faults := list(_unlike_its_config(adapter.config, layout, base, updates, in_place | copies, has_body)):
         title = f"The tensors in {adapter.weights} are not those that its config targets in this model:"
         raise report(title, faults, "Save the whole adapter again, with its config, or name its own base model.")
-    # Training an update, or a copy, of one of two tied matrices leaves the other as it was.
-    embedding, head = layout.embedding_and_head
-    in_place = untrained | {layout.name_for(n): t for n, t in saved.items() if not adapter.replaces(n)}
-    if layout.ties(config) and not {embedding, head} <= tensors.keys():
-        candidates = (part.get(name) for part in (in_place, tensors) for name in (embedding, head))
+
+    # Of two tied matrices, both follow a change in place. An update or a copy leaves the other as it was.
+    if layout.ties(stored.config) and not (embedding in base and head in base):
+        candidates = [in_place.get(embedding), in_place.get(head), base.get(embedding), base.get(head)]
         if shared := next(filter(None, candidates), None):
-            tensors |= {embedding: shared, head: shared}
-    tensors |= whole
-    if embedding in whole and "vocab_size" in config:  # Tokens were added.
-        config = config | {"vocab_size": whole[embedding].shape[0]}
+            base |= {embedding: shared, head: shared}
+    tensors, config = base | in_place | copies, stored.config
+    if "vocab_size" in config and embedding in in_place | copies:  # Tokens were added.
+        config = config | {"vocab_size": tensors[embedding].shape[0]}
     return replace(stored, tensors=tensors, config=config, updates=updates)
 
 
@@ -118,28 +105,40 @@ def _read(adapter: Adapter) -> dict[str, Lazy]:
     return lazy.renamed(saved, lambda name: PEFT_WRAPPERS.sub("", WRAPPERS.sub("", name)))
 
 
+def _updates(saved: Tensors, config: LoraConfig) -> Iterator[tuple[str, LowRank]]:
+    for module in dict.fromkeys(found[1] for found in map(PEFT_FACTOR.fullmatch, saved) if found):
+        if f"{module}.lora_embedding_A" in saved:
+            a, b = _factors(saved, f"{module}.lora_embedding_A", f"{module}.lora_embedding_B")
+            up, down = lazy.transposed(a), lazy.transposed(b)
+        else:
+            down, up = _factors(saved, f"{module}.lora_A.weight", f"{module}.lora_B.weight")
+        yield module, LowRank(up, down, config.scale(module, down.shape[0]))
+
+
 def _unlike_its_config(
-    adapter: Adapter, layout: Layout, base: Tensors, updated: Collection[str], whole: Collection[str], has_body: bool
+    config: LoraConfig, layout: Layout, base: Tensors, updated: Collection[str], whole: Collection[str], has_body: bool
 ) -> Iterator[str]:
-    embedding, head = layout.embedding_and_head
-    own_head = "score.weight" if adapter.config.get("task_type") == "SEQ_CLS" else head
-    names = [name for name in base if name != head and not BUFFER.search(name)]
-    for name in dict.fromkeys([embedding, *names, *([own_head] if has_body else [])]):
-        full_name = layout.body + name if has_body and name != own_head else name
-        module = full_name.removesuffix(".weight")
-        is_matrix = name not in base or len(base[name].shape) == 2
-        is_linear = name not in (embedding, own_head, "wpe.weight", "pos_emb.weight")
-        is_targeted = is_matrix and adapter.targets(module, is_linear)
-        is_trained_bias = adapter.config.get("bias") == "all" and name.endswith(".bias")
+    """`has_body` says that PEFT wrapped a model with a head, whose other names then begin with the layout's body."""
+    wiring = layout.wiring
+    head = "score.weight" if config.get("task_type") == "SEQ_CLS" else f"{wiring.head}.weight"
+    names = [name for name in base if name != f"{wiring.head}.weight" and not BUFFER.search(name)]
+    for name in dict.fromkeys([f"{wiring.embedding}.weight", *names, *([head] if has_body else [])]):
+        full_name = layout.body + name if has_body and name != head else name
+        module, is_matrix = full_name.removesuffix(".weight"), name not in base or len(base[name].shape) == 2
+        is_targeted = is_matrix and config.targets(module, is_linear=name.startswith(f"{wiring.blocks}."))
+        is_trained = config.trains_copy_of(full_name) or (config.get("bias") == "all" and name.endswith(".bias"))
         if is_targeted and name not in updated:
             yield f"missing: the factors of {module}"
         elif name in updated and not is_targeted:
             yield f"not targeted: {module}"
-        elif (adapter.replaces(full_name) or is_trained_bias) and name not in whole:
+        elif is_trained and name not in whole:
             yield f"missing: {full_name}"
 
 
-def _pair(layer: str, second: Lazy | None, first: Lazy | None) -> tuple[Lazy, Lazy]:
-    if not (first and second) or any(len(part.shape) != 2 or part.dtype not in FLOATS for part in (first, second)):
-        raise ConvertError(f"The LoRA factors of {layer} are not two floating-point matrices. Save the whole adapter.")
-    return second, first
+def _factors(saved: Tensors, first: str, second: str) -> tuple[Lazy, Lazy]:
+    for name in (first, second):
+        if name not in saved or len(saved[name].shape) != 2 or saved[name].dtype not in FLOATS:
+            raise ConvertError(
+                f"The LoRA factor {name} is missing, or no floating-point matrix. Save the whole adapter."
+            )
+    return saved[first], saved[second]

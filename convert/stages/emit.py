@@ -2,26 +2,22 @@
 
 import gc
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from convert.artifact.destination import Destination
+from convert.artifact.plan import Plan
 from convert.artifact.recipe import Recipe
 from convert.console.progress import Progress
 from convert.files.digests import Digest
 from convert.files.disk import require_space
-from convert.files.jsonfile import Json
-from convert.formats import stream
-from convert.formats.sink import create
+from convert.formats.sink import create, prepared
 from convert.formats.stored import Stored
 from convert.sources.checkpoint import read_raw
-from convert.sources.local import LocalRepo
-from convert.sources.repo import Repo
+from convert.sources.repo import LocalRepo, Repo
 from convert.sources.source import Source
-from convert.stages.plan import Plan
-from convert.targets.target import Contents
-from convert.tensors.memory import release_freed_memory
+from convert.tensors.workers import release_freed_memory
 
 
 @dataclass
@@ -30,7 +26,6 @@ class Written:
 
     folder: Path
     files: dict[str, Digest]
-    notes: list[str] = field(default_factory=list)
 
     @cached_property
     def repo(self) -> Repo:
@@ -46,29 +41,24 @@ class Written:
             gc.collect()
 
 
-def check_output(
-    recipe: Recipe, plan: Plan, contents: Contents, destination: Destination, downloads: int = 0
-) -> tuple[Json, dict[str, bytes]]:
-    """The weights file's metadata and the files beside it, unless they cannot be made or have no place."""
-    metadata = plan.fitted.target.metadata(contents)
-    small_files = plan.index() | plan.fitted.target.files(contents, metadata)
-    recipe.guard(destination, [*plan.shards, *small_files])
-    size = plan.size + sum(map(len, small_files.values()))
-    require_space([(recipe.source.repo.folder, downloads), (destination.path, size)])
-    return metadata, small_files
+def check_destination(recipe: Recipe, plan: Plan, destination: Destination) -> None:
+    """Refuses one that lacks room, or where the artifact's files would clash with the user's."""
+    recipe.guard(destination, [*plan.shards, *plan.small_files])
+    size = plan.size + sum(map(len, plan.small_files.values()))
+    require_space([(recipe.source.repo.folder, recipe.download_size()), (destination.path, size)])
 
 
-def emit(recipe: Recipe, plan: Plan, contents: Contents, destination: Destination, progress: Progress) -> Written:
-    metadata, small_files = check_output(recipe, plan, contents, destination)
+def emit(recipe: Recipe, plan: Plan, destination: Destination, progress: Progress) -> Written:
+    check_destination(recipe, plan, destination)
     is_read_back = recipe.settings.verify or recipe.settings.sample.max_new_tokens > 0
     release_freed_memory()
     folder, files = destination.staging(), {}
-    with progress.stage("emit", plan.size) as advance, stream.prepared(plan.payload, advance) as blocks:
+    with progress.stage("emit", plan.size) as advance, prepared(plan.payload, advance) as blocks:
         for name, tensors in plan.shards.items():
             with create(folder / name, is_read_back) as sink:
-                plan.format.write(sink, tensors, blocks, metadata)
+                plan.format.write(sink, tensors, blocks, plan.metadata)
                 files[name] = sink.finish()
-        for name, content in small_files.items():
+        for name, content in plan.small_files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
-    return Written(folder, files | recipe.digests.of(folder, small_files), plan.fitted.target.notes(contents, metadata))
+    return Written(folder, files | recipe.digests.of(folder, plan.small_files))

@@ -1,60 +1,58 @@
-"""Bring the model within the target's limits, and choose its encoding."""
+"""Bring the model within the target's limits: with zeros, by a fold, or if asked by approximation."""
 
-from dataclasses import dataclass, replace
-
-from convert.config.settings import Settings
+from convert.config.settings import TARGETS, Settings
 from convert.errors import ConvertError
-from convert.families.architecture import HEAD, Model
-from convert.families.layout import Tensors, WritableLayout
-from convert.stages.recognise import Checkpoint
-from convert.stages.remap import Leg
-from convert.targets.registry import TARGETS
-from convert.targets.target import Target
-from convert.tensors.encodings import FLOATS, Encoding
-from convert.tensors.lazy import common_dtype
-from convert.tensors.precision import Precision, encoding_named
+from convert.families.family import Checkpoint
+from convert.files.disk import Json
+from convert.layouts.layout import MLP_FACTOR, Layout
+from convert.model.architecture import Architecture, usual_name
+
+# What a model has, by the field in which a target's program differs from it.
+FEATURES = {
+    "activation": 'the activation {key}="{value}"',
+    "hidden_dim": f"an MLP wider than {MLP_FACTOR}x ({{key}}={{value}})",
+    "head_dim": "heads that do not add up to its width (head_dim={value})",
+    "rope_scaling": "the RoPE type {value[rope_type]}",
+    "normalises_experts": "experts whose weights are not renormalised ({key}=false)",
+    "labels": "a classifier head",
+    "n_layers": "more than {nearest} layers",
+}
 
 
-@dataclass(frozen=True)
-class Fitted:
-    target: Target
-    layout: WritableLayout
-    model: Model
-    exact: Encoding  # The narrowest that loses nothing: what dtype=source means.
-
-    @property
-    def encoding(self) -> Encoding:
-        return self.model.encoding
-
-    @property
-    def precision(self) -> Precision:
-        return Precision(self.encoding, self.target.spares_small_tensors)
-
-    @property
-    def tensors(self) -> Tensors:
-        omits_head = self.model.is_tied and not self.layout.repeats_tied_head
-        return {name: tensor for name, tensor in self.model.tensors.items() if not (omits_head and name == HEAD)}
-
-    def way_out(self) -> Leg:
-        layout, model = self.layout, self.model
-        return Leg(layout, layout.config(model), layout.shapes(model), backward=True, buffers=layout.buffers(model))
+def target_layout(source: Checkpoint, target: str) -> Layout:
+    layouts = source.family.layouts
+    if target not in layouts:
+        others = " or ".join(f"target={name}" for name in TARGETS if name in layouts)
+        raise ConvertError(f"target={target} has no class for a {source.family.name} model. Use {others}.")
+    return layouts.get(f"{target}-classifier", layouts[target]) if source.spec.labels else layouts[target]
 
 
-def fit(source: Checkpoint, model: Model, settings: Settings) -> Fitted:
-    target = TARGETS[settings.target]
-    layout, exact = target.layout(source.family, model.spec), FLOATS[common_dtype(model.tensors.values())]
-    encoding = exact if settings.dtype == "source" else encoding_named(settings.dtype)
-    fitted = layout.fit(replace(model, encoding=encoding))
-    if fitted.approximations and not settings.approximate:
-        changes = [
-            "it is a language model whose head has a bias, which would be dropped"
-            if key == "head_bias"
-            else f"{source.family.hf_keys[key]} is {getattr(model.spec, key)}, not {value}"
-            for key, value in fitted.approximations.items()
-        ]
+def fit(source: Checkpoint, settings: Settings) -> tuple[Layout, Architecture, Json]:
+    """The target's layout, the architecture that it will run, and the fields in which that only approximates."""
+    layout, spec, hf = target_layout(source, settings.target), source.spec, source.family.layouts["hf"]
+    nearest, approximations, changes = layout.nearest(spec), {}, []
+    for name, value in vars(spec).items():
+        other = getattr(nearest, name)
+        if value == other or _loses_nothing(name, spec, nearest):
+            continue
+        if name == "head_bias":
+            changes.append("it is a language model whose head has a bias, which would be dropped")
+        elif name == "epsilon" or (name == "activation" and (usual_name(value), other) == ("gelu", "gelu_new")):
+            changes.append(f"{hf.key_of(name)} is {value}, not {other}")
+        else:
+            feature = FEATURES[name].format(key=hf.key_of(name), value=value, nearest=other)
+            raise ConvertError(f"This model has {feature}, which {layout} cannot express.\nUse target=hf instead.")
+        approximations[name] = other
+    if approximations and not settings.approximate:
         raise ConvertError(
             f"target={settings.target} can only approximate this model: {'; '.join(changes)}.\n"
             "Pass approximate=true to convert it anyway and have the error measured"
-            + ("." if "head_bias" in fitted.approximations else ", or use target=hf.")
+            + ("." if "head_bias" in approximations else ", or use target=hf.")
         )
-    return Fitted(target, layout, fitted, exact)
+    return layout, nearest, approximations
+
+
+def _loses_nothing(name: str, spec: Architecture, nearest: Architecture) -> bool:
+    if name == "head_bias":  # A classifier's is folded, or made of zeros.
+        return bool(spec.labels)
+    return name in ("qkv_bias", "hidden_dim") and getattr(spec, name) < getattr(nearest, name)

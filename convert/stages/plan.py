@@ -1,86 +1,104 @@
-"""All that the headers tell: what was found, and what will be written into which files."""
+"""Settle all that will be written: each tensor's encoding, the other files, and what to tell the user."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 
-from convert.config.settings import Settings
-from convert.families.architecture import EMBEDDING, HEAD
-from convert.files.jsonfile import json_bytes
-from convert.formats.registry import Format, format_named
-from convert.stages.fit import Fitted
-from convert.stages.recognise import Checkpoint
-from convert.stages.transform import Transformed
-from convert.tensors.encodings import FLOAT32, Encoded
-from convert.tensors.lazy import Lazy
-from convert.tensors.precision import Role
+from convert.artifact.manifest import manifest_in
+from convert.artifact.plan import Plan
+from convert.artifact.recipe import Recipe
+from convert.families.family import Checkpoint
+from convert.layouts.buffers import BUFFER
+from convert.layouts.layout import find
+from convert.model.architecture import EMBEDDING, HEAD
+from convert.model.weights import Model
+from convert.stages.fit import fit
+from convert.stages.gather import gather, own_files
+from convert.stages.remap import Remapping, remap_to_layout
+from convert.stages.validate import validate
+from convert.targets import TARGETS
+from convert.tensors.encodings import FLOAT32, FLOATS, Encoded
+from convert.tensors.lazy import Lazy, common_dtype
+from convert.tensors.precision import Precision, Role, encoding_named
+from convert.text import generation
+from convert.text.bundle import Bundle
+from convert.text.privacy import shareable
 
 ROLES: dict[str, Role] = {EMBEDDING: "tokens", HEAD: "tokens", "pos_emb.weight": "positions"}
 
 
-@dataclass(frozen=True)
-class Plan:
-    settings: Settings
-    source: Checkpoint
-    way_in: Transformed
-    fitted: Fitted
-    way_out: Transformed
+def make_plan(recipe: Recipe, source: Checkpoint, way_in: Remapping) -> Plan:
+    settings, target, repo = recipe.settings, TARGETS[recipe.settings.target], own_files(recipe, source)
+    model = Model(source.spec, validate(way_in))
+    exact = FLOATS[common_dtype(model.tensors.values())]
+    precision = Precision(
+        exact if settings.dtype == "source" else encoding_named(settings.dtype), target.spares_vectors
+    )
+    layout, spec, approximations = fit(source, settings)
+    if (earlier := manifest_in(repo)) and not spec.drop_rate and not spec.hf_dropout:
+        spec = replace(spec, hf_dropout=earlier.source.get("dropout") or {})
+    model = layout.fold(model, precision.encoding).zero_padded(spec)
+    way_out = remap_to_layout(model, layout)
+    validate(way_out)
+    text = gather(recipe, source, repo)
+    plan = Plan(
+        settings=settings,
+        source=source,
+        repo=repo,
+        model=model,
+        layout=layout,
+        approximations=approximations,
+        precision=precision,
+        exact_encoding=exact,
+        rules=[*way_in.described(), *way_out.described()] or list(way_out.described(renames_nothing=True)),
+        tensors=_encoded(way_in, way_out, model, precision),
+        text=text,
+        assumed=list(_assumptions(recipe, source, text, is_artifact=earlier is not None)),
+        left_out=[*_left_out(source, way_in, target.carries_config), *text.left_out],
+        notes=list(_notes(recipe, model)),
+    )
+    return target.complete(plan)
 
-    @property
-    def format(self) -> Format:
-        return format_named(str(self.settings.format))
 
-    @cached_property
-    def tensors(self) -> dict[str, Encoded]:
-        """Tensors that were one stay one."""
-        in_source, in_book = self.way_in.origins(), self.way_out.origins()
-        encoded: dict[Lazy, Encoded] = {}
-        for name, tensor in self.way_out.tensors.items():
-            native = in_book.get(name, name)
-            encoding = self.fitted.precision.of(tensor.shape, ROLES.get(native, "layer"))
-            encoding = FLOAT32 if native in self.fitted.model.unrounded else encoding
-            encoded.setdefault(tensor, Encoded(tensor, encoding, in_source.get(native, native)))
-        return {name: encoded[tensor] for name, tensor in self.way_out.tensors.items()}
+def _encoded(way_in: Remapping, way_out: Remapping, model: Model, precision: Precision) -> dict[str, Encoded]:
+    """Tensors that were one stay one."""
+    in_source, in_book = way_in.origins(), way_out.origins()
+    encoded: dict[Lazy, Encoded] = {}
+    for name, tensor in way_out.outputs.items():
+        native = in_book.get(name, name)
+        encoding = (
+            FLOAT32 if native in model.kept_in_float32 else precision.of(tensor.shape, ROLES.get(native, "layer"))
+        )
+        encoded.setdefault(tensor, Encoded(tensor, encoding, in_source.get(native, native)))
+    return {name: encoded[tensor] for name, tensor in way_out.outputs.items()}
 
-    @cached_property
-    def shards(self) -> dict[str, dict[str, Encoded]]:
-        shards, filled, limit = [dict[str, Encoded]()], 0, self.settings.shard_bytes
-        for name, tensor in self.tensors.items():
-            if limit is not None and shards[-1] and filled + tensor.nbytes > limit:
-                shards.append({})
-                filled = 0
-            shards[-1][name] = tensor
-            filled += tensor.nbytes
-        if len(shards) == 1:
-            return {self._file_name: shards[0]}
-        stem, suffix = self._file_name.split(".")
-        return {f"{stem}-{number:05}-of-{len(shards):05}.{suffix}": shard for number, shard in enumerate(shards, 1)}
 
-    @cached_property
-    def payload(self) -> list[Encoded]:
-        return [tensor for shard in self.shards.values() for tensor in self.format.payload(shard)]
+def _assumptions(recipe: Recipe, source: Checkpoint, text: Bundle, is_artifact: bool) -> Iterator[str]:
+    """What the files cannot show, and what was taken for it. Verification may yet confirm a head count."""
+    settings, origin = recipe.settings, text.origin
+    if source.has_lent_config:
+        yield f"the config is that of {settings.model.name}, wherever the weights do not show it"
+    elif source.is_hf and not source.saved:
+        yield "the activation, the norms' epsilon and the attention's scale are stock GPT-2's, as no config was saved"
+    if not (source.is_hf or is_artifact or find(r"\.(att\.mask|attn\.bias)$", source.tensors)):
+        yield "attention is causal and has no window, as no mask was saved"
+    if source.updates and settings.lora_scale:
+        yield f"the LoRA layers' scale is {settings.lora_scale:g}, as typed; a wrong one cannot be seen"
+    if origin and origin.folder not in (recipe.source.repo.folder, recipe.adapter and recipe.adapter.repo.folder):
+        yield f"the model was trained with the tokenizer of {origin.name}"
 
-    @property
-    def size(self) -> int:
-        return sum(tensor.nbytes for tensor in self.payload)
 
-    def notes(self) -> list[str]:
-        wanted = self.fitted.encoding
-        reasons = {
-            "float16": f"their rows do not divide into blocks of {wanted.block}",
-            "q8_0": "fewer bits there ruin a model",
-        }
-        wider = {kind: [name for name, t in self.tensors.items() if t.encoding.name == kind] for kind in reasons}
-        return [
-            f"{len(names)} of the tensors, such as {names[0]}, stay in {kind}: {reasons[kind]}"
-            for kind, names in wider.items()
-            if names and kind != wanted.name
-        ]
+def _left_out(source: Checkpoint, way_in: Remapping, carries_config: bool) -> Iterator[str]:
+    if source.config_mismatch:
+        yield f"config.json and its neighbours (another model's: {source.config_mismatch})"
+    if not (source.is_hf and carries_config):
+        unknown = shareable(dict.fromkeys(source.layout.unknown_keys(source.saved)))
+        yield from (f"{key} (unknown in the config)" for key in unknown if key not in generation.DEFAULTS)
+    yield from (f"{name} (no part of the model)" for name in way_in.unused() if not BUFFER.search(name))
+    yield from source.left_out
 
-    def index(self) -> dict[str, bytes]:
-        weight_map = {name: file for file, shard in self.shards.items() for name in shard}
-        index = {"metadata": {"total_size": self.size}, "weight_map": weight_map}
-        return {f"{self._file_name}.index.json": json_bytes(index)} if len(self.shards) > 1 else {}
 
-    @property
-    def _file_name(self) -> str:
-        return self.fitted.target.weights_file(str(self.settings.format))
+def _notes(recipe: Recipe, model: Model) -> Iterator[str]:
+    if recipe.adapter:
+        yield f"the LoRA adapter in {recipe.adapter.repo.name} is merged"
+    if model.is_logit_shifted:
+        yield "all classes' logits differ from the source's by one constant, which changes no probability"

@@ -1,23 +1,19 @@
 """Tell the family and the layout from the tensors' names and the config."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from convert.errors import ConvertError
-from convert.families.architecture import Architecture, Model, shapes_of
-from convert.families.buffers import BUFFER
-from convert.families.family import Family
-from convert.families.layout import Layout, Tensors, find, layer_count, matrix_shape
-from convert.families.registry import FAMILIES
-from convert.files.jsonfile import Json
+from convert.families import FAMILIES
+from convert.families.family import Checkpoint, Family
+from convert.files.disk import Json
 from convert.formats.stored import Stored
-from convert.sources.repo import Repo
-from convert.stages.remap import Leg
-from convert.targets.registry import target_of
-from convert.tensors.low_rank import LowRank, merged
-from convert.text.tokenizer import Tokenizer
+from convert.layouts.hf import HuggingFaceLayout
+from convert.layouts.layout import Layout, find, layer_count, matrix_shape
+from convert.mapping.table import load_table
+from convert.model.architecture import EMBEDDING
+from convert.tensors.lazy import Tensors
 
 # Tensors that tell a model which does not convert, and which its other tensors could pass off as one that does.
 OTHER_MODELS = {
@@ -30,6 +26,17 @@ OTHER_MODELS = {
     r"^trf_blocks\.0\.ff\.fc1\.0\.bias": "the book's GPT with experts",
     r"^trf_blocks\.0\.att\.(W_gate|W_beta|A_log)": "the book's Gated DeltaNet",
 }
+RESAVE = "Convert the model that it was made from."
+REFUSED_TENSORS = {
+    r"\.lora[._]": "LoRA weights without their config. Save the adapter with save_pretrained, and pass adapter=.",
+    r"\.(qweight|qzeros|SCB|weight_scale|absmax|_packed_params)\b": f"quantised weights. {RESAVE}",
+    r"^(classifier|qa_outputs)\.": f"a classifier head other than GPT2ForSequenceClassification's. {RESAVE}",
+    r"\.experts\.gate_up_proj$": "every expert in one tensor. Save the model with save_pretrained instead.",
+    r"^tok_embeddings\.weight$": (
+        "Meta's own layout, as consolidated.00.pth does.\n"
+        "Convert the same model's Hugging Face files: for Llama 3, those beside its original/ folder."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -38,69 +45,31 @@ class Hints:
 
     n_heads: int | None = None
     labels: Sequence[str] | None = None
-    preset_config: Callable[[], Json] | None = None
+    lent_config: Callable[[], Json] | None = None  # In Hugging Face's spelling.
     may_be_unneeded: bool = False  # As in a comparison, where they are for whichever side lacks a config.
 
 
 NO_HINTS = Hints()
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    family: Family
-    layout: Layout
-    tensors: Tensors
-    updates: Mapping[str, LowRank]
-    config: Json  # In the layout's own spelling, complete.
-    spec: Architecture
-    saved: Json  # The config beside the weights, if it is theirs.
-    objection: str | None  # Why it is not. Then nothing else that lies there is taken for theirs either.
-    uses_preset: bool
-    left_out: list[str]
-
-    @property
-    def heads_were_typed(self) -> bool:
-        return self.layout.heads_key is not None and not (self.saved.keys() & {"n_heads", "n_embd", "model_type"})
-
-    @cached_property
-    def way_in(self) -> Leg:
-        return Leg(self.layout, self.config, shapes_of(self.family.module(self.spec)))
-
-    def merged(self) -> Tensors:
-        """The tensors, with any LoRA updates added in."""
-        tensors = dict(self.tensors)
-        for name, update in self.updates.items():
-            is_transposed = self.layout.is_transposed(name)
-            (outputs, rank), (other_rank, inputs) = update.up.shape, update.down.shape
-            shape = (inputs, outputs) if is_transposed else (outputs, inputs)
-            if name not in tensors or tensors[name].shape != shape or rank != other_rank:
-                raise ConvertError(f"The LoRA update of {name} is {shape}, and the model has no such matrix there.")
-            tensors[name] = merged(tensors[name], update, is_transposed)
-        return tensors
-
-    def model(self, tensors: Tensors) -> Model:
-        return Model(self.family.module, self.spec, {name: tensors[name] for name in self.way_in.expected})
-
-    def tokenizer(self, repo: Repo) -> Tokenizer:
-        """Raises NoTokenizer if it has none."""
-        return target_of(self.family, self.layout).tokenizer(repo, self.config)
-
-
 def recognise(stored: Stored, hints: Hints = NO_HINTS) -> Checkpoint:
     """With no tensors, the config alone is judged."""
     family, layout = match(stored.tensors, stored.config)
     tensors = layout.named(stored.tensors)
-    objection = layout.objection(stored.config, tensors) if stored.config else None
-    saved = {} if objection else stored.config
-    borrowed = _from_preset(hints, family, layout, tensors) if hints.preset_config and not saved else {}
-    try:
-        config = layout.complete(saved or borrowed, tensors, hints.n_heads)
-    except ConvertError as error:
-        causes = [f"The config.json that is there is another model's: {objection}."] if objection else []
-        if hints.preset_config and not saved and not borrowed:
+    mismatch = layout.config_mismatch(stored.config, tensors) if stored.config else None
+    saved, lent = {} if mismatch else stored.config, Json()
+    causes = [f"The config.json that is there is another model's: {mismatch}."] if mismatch else []
+    if hints.lent_config and not saved:
+        lender = recognise(Stored({}, hints.lent_config()))
+        family, layout = match(stored.tensors, {}, preferred=lender.family)
+        lent = _lent_config(lender, layout, tensors, hints.n_heads) if lender.family is family else {}
+        if not lent:
             causes.append("model= supplies nothing, since these weights have another architecture, width or depth.")
+    try:
+        config = layout.complete(saved or lent, tensors, hints.n_heads)
+    except ConvertError as error:
         raise ConvertError("\n".join([str(error), *causes])) from error
-    spec = layout.architecture(config)
+    spec = layout.architecture(config, family.structure)
     if hints.n_heads not in (None, spec.n_heads) and not hints.may_be_unneeded:
         raise ConvertError(
             f"n_heads={hints.n_heads} contradicts the model's config, which says {spec.n_heads}. "
@@ -112,54 +81,82 @@ def recognise(stored: Stored, hints: Hints = NO_HINTS) -> Checkpoint:
             raise ConvertError(f"labels= names {len(hints.labels)} classes, and this model {has}.")
         spec = replace(spec, labels=tuple(hints.labels))
     return Checkpoint(
-        family, layout, tensors, stored.updates, config, spec, saved, objection, bool(borrowed), stored.left_out
+        family, layout, tensors, stored.updates, config, spec, saved, mismatch, bool(lent), stored.left_out
     )
 
 
-def match(tensors: Tensors, config: Json) -> tuple[Family, Layout]:
-    if tensors and all(re.search(r"\.lora_", name) for name in tensors):
+def match(tensors: Tensors, config: Json, preferred: Family | None = None) -> tuple[Family, Layout]:
+    """By the config's model_type, or else the layout whose first block is most like these tensors'."""
+    _refuse_known_others(tensors)
+    families = sorted(FAMILIES.values(), key=lambda family: family is not preferred)
+    candidates = [(family, layout) for family in families for layout in family.layouts.values()]
+    if "model_type" in config and EMBEDDING not in tensors:
+        candidates = [pair for pair in candidates if getattr(pair[1], "model_type", "") == config["model_type"]]
+        if not candidates:
+            raise _another_architecture(f"The config's model_type={config['model_type']} is")
+        family, layout = candidates[0]
+    else:
+        family, layout = _most_alike(tensors, [pair for pair in candidates if pair[1].may_own(config)])
+    if "score.weight" in tensors and isinstance(layout, HuggingFaceLayout):
+        if "hf-classifier" not in family.layouts:
+            raise ConvertError(
+                f"score.weight shows that this {family.name} has a classifier head. Only GPT-2's converts."
+            )
+        layout = family.layouts["hf-classifier"]
+    return family, layout
+
+
+def _most_alike(tensors: Tensors, candidates: list[tuple[Family, Layout]]) -> tuple[Family, Layout]:
+    first_block = [name for name in tensors if re.match(r"(\w+\.){1,2}0\.", name)]
+
+    def likeness(layout: Layout) -> tuple[int, int]:
+        found, expected = set(map(layout.name_for, first_block)), layout.wiring.first_block()
+        return len(found & expected), -len(expected - found)
+
+    family, layout = max(candidates, key=lambda pair: likeness(pair[1]))
+    named, shared, lacking = layout.named(tensors), *likeness(layout)
+    foreign = _in_every_block(named, named.keys() - layout.wiring.first_block(), layout)
+    if foreign or shared < -lacking:
+        raise _another_architecture(f"Tensors such as {', '.join((foreign or list(tensors))[:3])} belong to")
+    return family, layout
+
+
+def _in_every_block(tensors: Tensors, names: Iterable[str], layout: Layout) -> list[str]:
+    """Those of these names that the first block and the last both have, unless its table passes over them."""
+    first, last = (f"{layout.wiring.blocks}.{layer}." for layer in (0, layer_count(tensors) - 1))
+    table = load_table(layout.table, layout.quantities)
+    in_first = [name for name in sorted(names) if name.startswith(first) and not table.ignores(name)]
+    of_no_expert = [name for name in in_first if not re.search(r"\.\d+\.", name.removeprefix(first))]
+    return [name for name in of_no_expert if name.replace(first, last, 1) in tensors]
+
+
+def _refuse_known_others(tensors: Tensors) -> None:
+    if tensors and all(".lora_" in name for name in tensors):
         raise ConvertError(
             "This file holds only LoRA factors, without their config or the weights that they update.\n"
             "Save the adapter with PEFT's save_pretrained, and pass that folder as adapter=."
         )
-    if "tok_embeddings.weight" in tensors:
-        raise ConvertError(
-            "This checkpoint has Meta's own layout, as consolidated.00.pth does.\n"
-            "Convert the same model's Hugging Face files: for Llama 3, those beside its original/ folder."
-        )
+    for pattern, feature in REFUSED_TENSORS.items():
+        if name := find(pattern, tensors):
+            raise ConvertError(f"{name} shows that this checkpoint has {feature}")
     for pattern, model in OTHER_MODELS.items():
         if name := find(pattern, tensors):
             raise _another_architecture(f"{name} shows that this is {model}, which is")
-    has_type = "model_type" in config and "tok_emb.weight" not in tensors
-    for family in FAMILIES.values():
-        for layout in family.layouts.values():
-            if layout.matches(tensors, config):
-                if not has_type and (names := _foreign_layers(layout.named(tensors), layout)):
-                    raise _another_architecture(f"Tensors such as {', '.join(names[:3])} belong to")
-                return family, layout
-    if has_type:
-        raise _another_architecture(f"The config's model_type={config['model_type']} is")
-    raise _another_architecture(f"Tensors such as {', '.join(list(tensors)[:3])} belong to")
-
-
-def _foreign_layers(tensors: Tensors, layout: Layout) -> list[str]:
-    """Weights that every block has, and that no block of this layout has."""
-    first_block = [name for name in tensors if re.match(r"\w+\.0\.", name) and not BUFFER.search(name)]
-    foreign = [name for name in first_block if not re.search(layout.block_parts, name.split(".", 2)[2])]
-    last = layer_count(tensors) - 1
-    return [name for name in foreign if name.replace(".0.", f".{last}.", 1) in tensors]
 
 
 def _another_architecture(finding: str) -> ConvertError:
     return ConvertError(f"{finding} another architecture. These convert: {', '.join(FAMILIES)}.")
 
 
-def _from_preset(hints: Hints, family: Family, layout: Layout, tensors: Tensors) -> Json:
-    """A config with the preset's word on all that the weights do not show. Empty if it is not their preset."""
-    assert hints.preset_config
-    preset = recognise(Stored({}, hints.preset_config()))
-    sizes = matrix_shape(tensors, *layout.embedding_and_head)[1], layer_count(tensors)
-    if preset.family is not family or sizes != (preset.spec.emb_dim, preset.spec.n_layers):
+def _lent_config(lender: Checkpoint, layout: Layout, tensors: Tensors, n_heads: int | None) -> Json:
+    """The lender's word on all that the weights do not show. Empty if it has another width or depth."""
+    width = matrix_shape(tensors, f"{layout.wiring.embedding}.weight", f"{layout.wiring.head}.weight")[1]
+    if (width, layer_count(tensors)) != (lender.spec.emb_dim, lender.spec.n_layers):
         return {}
-    typed = {layout.heads_key: hints.n_heads} if layout.heads_key and hints.n_heads else {}
-    return layout.borrowed(preset.config, preset.spec) | layout.shown(tensors) | typed
+    if isinstance(layout, HuggingFaceLayout):  # Only what the model computes: token ids come with the tokenizer.
+        known = {*layout.keys, *layout.defaults}
+        config = {key: value for key, value in lender.config.items() if key in known or key.startswith("rope_")}
+    else:
+        config = layout.config(layout.nearest(lender.spec), is_tied=False)
+    typed = layout.spelled({"n_heads": n_heads}) if n_heads and layout.wiring.positions else {}
+    return config | layout.config_from_shapes(tensors) | typed

@@ -1,78 +1,100 @@
-"""Names: which of a table's rules apply to which tensors."""
+"""Apply a table: rename, transpose and split. Lazy tensors in, lazy tensors out."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 
-from convert.families.layout import Layout
-from convert.files.jsonfile import Json
-from convert.mapping.table import Rule, Table, filled, indices_in, load_table
-from convert.tensors.lazy import Lazy, Shape
-
-
-@dataclass(frozen=True)
-class Leg:
-    """Half of a conversion: from a layout's names to the book's or, backward, from the book's to a layout's."""
-
-    layout: Layout
-    config: Json
-    expected: Mapping[str, Shape]
-    backward: bool = False
-    buffers: Mapping[str, Lazy] = field(default_factory=dict)
-
-    @cached_property
-    def table(self) -> Table:
-        return load_table(self.layout.table, self.layout.quantities)
-
-    def sides(self, rule: Rule) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The rule's inputs and outputs."""
-        if not self.backward:
-            return rule.stored, rule.native
-        body = "" if rule.native[0].startswith("out_head.") else self.table.body
-        return rule.native, tuple(body + name for name in rule.stored)
+from convert.families.family import Checkpoint
+from convert.files.disk import Json
+from convert.layouts.layout import Layout
+from convert.mapping.operations import OPERATIONS
+from convert.mapping.table import Rule, Table, indices_in, load_table
+from convert.model.architecture import EMBEDDING, HEAD
+from convert.model.weights import Model, parameter_shapes
+from convert.tensors import lazy
+from convert.tensors.lazy import Lazy, Shape, Tensors
 
 
 @dataclass(frozen=True)
-class Move:
-    """One rule, applied at one place."""
+class Remapping:
+    table: Table
+    rules: list[Rule]  # As they were applied, each with the ops that did something.
+    inputs: Tensors
+    outputs: dict[str, Lazy]
+    expected: dict[str, Shape]
 
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    ops: tuple[str, ...] = ()
-    layer: int = 0
+    def origins(self) -> dict[str, str]:
+        return {name: rule.inputs[0] for rule in self.rules for name in rule.outputs}
 
+    def unused(self) -> list[str]:
+        used = {name for rule in self.rules for name in rule.inputs}
+        return [name for name in self.inputs if name not in used]
 
-@dataclass(frozen=True)
-class Routing:
-    moves: list[Move]
-    ignored: list[str]
-    unused: list[str]
-
-
-def remap(names: Collection[str], leg: Leg) -> Routing:
-    moves = sorted(_moves(names, leg), key=lambda move: move.layer)
-    used = {name for move in moves for name in move.inputs}
-    others = [name for name in names if name not in used]
-    ignored = {name: None for name in others for pattern in leg.table.ignore if indices_in(name, pattern) is not None}
-    others = [name for name in others if name not in ignored]
-    if leg.table.keeps_other_names:
-        return Routing([*moves, *(Move((name,), (name,)) for name in others)], list(ignored), unused=[])
-    return Routing(moves, list(ignored), unused=others)
+    def described(self, renames_nothing: bool = False) -> Iterator[list[str]]:
+        """The first layer's rules, with their shapes: those that change something, or else those that do not."""
+        for rule in self.rules:
+            if rule.layer or rule.expert or (rule.inputs == rule.outputs and not rule.ops) != renames_nothing:
+                continue
+            inputs = [f"{name} {list(self.inputs[name].shape)}" for name in rule.inputs]
+            outputs = [f"{name} {list(self.outputs[name].shape)}" for name in rule.outputs]
+            yield from map(list, zip_longest(inputs, [" ".join(["->", *rule.ops])], outputs, fillvalue=""))
 
 
-def source_of(name: str, leg: Leg) -> str | None:
-    """The input that would give this output."""
-    for inputs, outputs in map(leg.sides, leg.table.rules):
-        for pattern in outputs:
-            if (indices := indices_in(name, pattern)) is not None:
-                return filled(inputs, indices)[0]
-    return name if leg.table.keeps_other_names else None
+def remap_to_book(source: Checkpoint) -> Remapping:
+    layout, inputs, expected = source.layout, source.merged(), parameter_shapes(source.spec)
+    table = load_table(layout.table, layout.quantities)
+    rules, outputs = _apply(table, inputs, layout, source.config)
+    # The head and the embedding are one tensor if they are equal, or if only one was saved.
+    pair = [outputs[name] for name in (EMBEDDING, HEAD) if name in outputs]
+    if lazy.equal(*pair) if len(pair) == 2 else pair and layout.ties(source.config):
+        outputs |= {EMBEDDING: pair[0], HEAD: pair[0]}
+    if not layout.has_biases(source.config):
+        absent = [name for name in expected if name.endswith((".bias", ".shift")) and name not in outputs]
+        outputs |= {name: lazy.zeros(expected[name], lazy.common_dtype(inputs.values())) for name in absent}
+    return Remapping(table, rules, inputs, outputs, expected)
 
 
-def _moves(names: Collection[str], leg: Leg) -> Iterator[Move]:
-    for rule in leg.table.rules:
-        inputs, outputs = leg.sides(rule)
-        for name in names:
-            indices = indices_in(name, inputs[0])
-            if indices is not None and all(other in names for other in filled(inputs, indices)):
-                yield Move(filled(inputs, indices), filled(outputs, indices), rule.ops, int(indices.get("layer", 0)))
+def remap_to_layout(model: Model, layout: Layout) -> Remapping:
+    omits_head = model.is_tied and not layout.repeats_tied_head
+    inputs = {name: tensor for name, tensor in model.tensors.items() if not (omits_head and name == HEAD)}
+    table = load_table(layout.table, layout.quantities).backward()
+    rules, outputs = _apply(table, inputs, layout, layout.defaults | layout.spelled(vars(model.spec)))
+    buffers = layout.buffers(model)
+    expected = layout.shapes(model) | {name: buffer.shape for name, buffer in buffers.items()}
+    return Remapping(table, rules, inputs, outputs | buffers, expected)
+
+
+def _apply(table: Table, inputs: Tensors, layout: Layout, config: Json) -> tuple[list[Rule], dict[str, Lazy]]:
+    applied, outputs = [], dict[str, Lazy]()
+    for rule in _matching_rules(table, inputs):
+        tensors, done = [inputs[name] for name in rule.inputs], []
+        for op in rule.ops:
+            name, _, quantity = op.partition(" ")
+            count = max(len(rule.inputs), len(rule.outputs))
+            operation, number = OPERATIONS[name], layout.quantities[quantity](config, rule.layer) if quantity else count
+            if number != operation.idle_at:
+                function = operation.backward if table.is_backward else operation.forward
+                tensors = function(tensors, number)
+                done.append(function.__name__)
+        outputs.update(zip(rule.outputs, tensors, strict=True))
+        applied.append(replace(rule, ops=tuple(done)))
+    return applied, outputs
+
+
+def _matching_rules(table: Table, names: Tensors) -> list[Rule]:
+    """Layer by layer, which is the order of the file that is written."""
+    rules = []
+    for rule in table.rules:
+        places = (indices_in(name, rule.inputs[0]) for name in names)
+        rules += [rule.at(indices) for indices in places if indices is not None]
+    rules = sorted((rule for rule in rules if all(name in names for name in rule.inputs)), key=lambda rule: rule.layer)
+    if table.keeps_other_names:
+        used = {name for rule in rules for name in rule.inputs}
+        rules += [_unchanged(name) for name in names if name not in used and not table.ignores(name)]
+    return rules
+
+
+def _unchanged(name: str) -> Rule:
+    layer, expert, *_ = [*map(int, re.findall(r"(?<!ff\.layers)\.(\d{1,9})(?=\.)", name)), 0, 0]
+    return Rule((name,), (name,), layer=layer, expert=expert)

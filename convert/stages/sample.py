@@ -9,37 +9,35 @@ from convert.config.settings import Sampling
 from convert.console.progress import Advance
 from convert.console.text import say
 from convert.errors import is_out_of_memory
-from convert.families.architecture import Model
-from convert.files.jsonfile import Json
-from convert.inference.decoder import Decoder
-from convert.inference.devices import CPU
-from convert.inference.generation import MOST_GUESSES, generate
-from convert.inference.kernels import full_precision
-from convert.inference.streamed import for_inference
-from convert.sources.repo import Repo
-from convert.stages.recognise import Checkpoint
-from convert.tensors.lazy import common_dtype
-from convert.text.tokenizer import NoTokenizer, Tokenizer
+from convert.files.disk import Json
+from convert.layouts.layout import Layout
+from convert.model.decoder import Decoder
+from convert.model.devices import CPU
+from convert.model.generation import generate
+from convert.model.kernels import full_precision
+from convert.model.streamed import for_inference
+from convert.model.weights import Model
+from convert.stages.emit import Written
+from convert.targets import read_tokenizer
+from convert.text.files import NoTokenizer
+from convert.text.tokenizer.reader import Tokenizer
 
 
 def sample(
-    checkpoint: Checkpoint, model: Model, artifact: Repo, sampling: Sampling, device: torch.device, advance: Advance
+    layout: Layout, model: Model, written: Written, sampling: Sampling, device: torch.device, advance: Advance
 ) -> Json:
     """The settings with the text, or with the reason why there is none."""
     try:
-        tokenizer = checkpoint.tokenizer(artifact)
+        tokenizer = read_tokenizer(layout, written.repo, written.stored.config)
         prompt = _prompt_ids(tokenizer, sampling, model.spec.vocab_size)
     except NoTokenizer as reason:
         return {"settings": asdict(sampling), "text": None, "skipped": str(reason)}
 
-    # In a narrower dtype, several rows at once round differently enough to change the text.
-    guesses = MOST_GUESSES if sampling.temperature == 0 and common_dtype(model.tensors.values()) == torch.float32 else 0
-
     def text_on(device: torch.device) -> str:
-        with for_inference(model.module(model.spec), model.tensors, device) as module:
+        with for_inference(model, device) as module:
             if model.spec.labels:
                 return _classes(module, prompt[: model.spec.context_length], model.spec.labels, device)
-            new = generate(module, prompt, sampling, tokenizer.size, tokenizer.stop_ids, device, advance, guesses)
+            new = generate(module, prompt, sampling, tokenizer.size, tokenizer.stop_ids, device, advance)
         # Decoded together, because a token's spelling can depend on the one before it.
         continuation = tokenizer.decode(prompt + new)[len(tokenizer.decode(prompt)) :]
         return continuation if sampling.chat else sampling.prompt + continuation
@@ -56,7 +54,7 @@ def sample(
 
 def _classes(model: Decoder, prompt: list[int], labels: Sequence[str], device: torch.device) -> str:
     with full_precision(device):
-        chances = model(torch.tensor([prompt], device=device), last=1)[0, 0].float().softmax(0).tolist()
+        chances = model(torch.tensor([prompt], device=device), only_last=True)[0, 0].float().softmax(0).tolist()
     return "\n".join(f"{label}: {chance:.4f}" for label, chance in zip(labels, chances, strict=True))
 
 

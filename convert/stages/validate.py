@@ -1,27 +1,31 @@
-"""Hold a leg's result against the names and shapes that are expected, and report every fault at once."""
+"""Hold what a table gave against the names and shapes that are expected, and report every fault at once."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from convert.errors import ConvertError, report
-from convert.families.buffers import wrong_buffer
-from convert.stages.recognise import Checkpoint
-from convert.stages.remap import Leg, source_of
-from convert.stages.transform import Transformed
+from convert.families.family import Checkpoint
+from convert.layouts.buffers import wrong_buffer
+from convert.layouts.gguf import GGUFLayout
+from convert.stages.remap import Remapping
 from convert.tensors.encodings import FLOATS, dtype_name
+from convert.tensors.lazy import Lazy
 
 REMEDY = "Check that the config belongs to these weights, and that they are a whole, plain language model."
 
 
-def validate(result: Transformed, leg: Leg) -> None:
-    faults = [*_missing(result, leg), *_misshapen(result, leg), *_surplus(result, leg)]
-    count, faults = len(faults), _once_for_all_layers(faults)
-    if faults and leg.backward:
-        title = f"mapping/{leg.layout.table}.yaml does not give the target's tensors ({count} fault(s)):"
-        raise report(title, faults, "Correct that table.")
-    if faults:
-        raise report(f"The checkpoint does not fit its model ({count} fault(s)):", faults, REMEDY)
+def validate(result: Remapping) -> dict[str, Lazy]:
+    """Gives the tensors, in the order in which they are expected."""
+    if faults := [*_missing(result), *_misshapen(result), *_surplus(result)]:
+        title, remedy = "The checkpoint does not fit its model", REMEDY
+        if result.table.is_backward:
+            title, remedy = (
+                f"mapping/{result.table.name}.yaml does not give the target's tensors",
+                "Correct that table.",
+            )
+        raise report(f"{title} ({len(faults)} fault(s)):", _once_for_all_layers(faults), remedy)
+    return {name: result.outputs[name] for name in result.expected}
 
 
 def _once_for_all_layers(faults: list[str]) -> list[str]:
@@ -32,8 +36,8 @@ def _once_for_all_layers(faults: list[str]) -> list[str]:
 
 
 def validate_source(source: Checkpoint, preset_sizes: Mapping[str, int]) -> None:
-    if reason := source.layout.not_a_source:
-        raise ConvertError(f"The source {reason}")
+    if isinstance(source.layout, GGUFLayout):
+        raise ConvertError("The source is a GGUF file. Convert the checkpoint that it was made from.")
     found = vars(source.spec)
     if wrong := [f"{k}: expected {v}, found {found.get(k)}" for k, v in preset_sizes.items() if found.get(k) != v]:
         raise report("The checkpoint does not have its preset's sizes:", wrong, "Correct the preset, or use source=.")
@@ -44,31 +48,32 @@ def validate_source(source: Checkpoint, preset_sizes: Mapping[str, int]) -> None
         )
 
 
-def _missing(result: Transformed, leg: Leg) -> Iterator[str]:
-    for name in leg.expected:
-        if name not in result.tensors:
-            source = source_of(name, leg)
+def _missing(result: Remapping) -> Iterator[str]:
+    for name in result.expected:
+        if name not in result.outputs:
+            source = result.table.input_for(name)
             cause = f"{source}, for {name}" if source else f"no rule of the table gives {name}"
             yield f"missing: {name if source == name else cause}"
 
 
-def _misshapen(result: Transformed, leg: Leg) -> Iterator[str]:
-    for step in result.steps:
-        for name, tensor in step.inputs.items():
-            if tensor.dtype not in FLOATS and step.outputs.keys() & leg.expected.keys():
-                kind = "convert it to float32 first" if tensor.dtype.itemsize == 8 else "it looks quantised"
-                yield f"dtype: {name} is {dtype_name(tensor.dtype)}, not float32, bfloat16 or float16; {kind}"
-        for name, tensor in step.outputs.items():
-            if tensor.shape != leg.expected.get(name, tensor.shape):
-                origin = ", ".join([*(f"{key} {value.shape}" for key, value in step.inputs.items()), *step.ops])
-                yield f"shape: {name} should be {leg.expected[name]}, found {tensor.shape}, from {origin}"
+def _misshapen(result: Remapping) -> Iterator[str]:
+    for rule in result.rules:
+        outputs = [name for name in rule.outputs if name in result.expected]
+        for name in rule.inputs if outputs else ():
+            if (dtype := result.inputs[name].dtype) not in FLOATS:
+                kind = "convert it to float32 first" if dtype.itemsize == 8 else "it looks quantised"
+                yield f"dtype: {name} is {dtype_name(dtype)}, not float32, bfloat16 or float16; {kind}"
+        for name in outputs:
+            if (shape := result.outputs[name].shape) != result.expected[name]:
+                origin = ", ".join([*(f"{key} {result.inputs[key].shape}" for key in rule.inputs), *rule.ops])
+                yield f"shape: {name} should be {result.expected[name]}, found {shape}, from {origin}"
 
 
-def _surplus(result: Transformed, leg: Leg) -> Iterator[str]:
-    yield from (f"extra: {name}" for name in result.routing.unused)
-    made = Counter(name for step in result.steps for name in step.outputs)
+def _surplus(result: Remapping) -> Iterator[str]:
+    yield from (f"extra: {name}" for name in result.unused() if not result.table.ignores(name))
+    made = Counter(name for rule in result.rules for name in rule.outputs)
     for name, origin in result.origins().items():
-        if name not in leg.expected:
+        if name not in result.expected:
             yield f"extra: {origin}" + ("" if origin == name else f" gives {name}, which the model does not have")
         elif made[name] > 1:
             yield f"twice: {name} comes from {origin} and from another tensor"

@@ -4,25 +4,25 @@ import re
 
 import yaml
 
+from convert.artifact.plan import Plan
 from convert.sources.hub import HubRepo
 from convert.sources.licence import CARD, licence_files, read_licence
-from convert.targets.target import Contents
 
 
-def card_files(contents: Contents, library: str, audience: str, language: str, lines: list[str]) -> dict[str, bytes]:
-    repo, licence = contents.source, contents.settings.license
+def card_files(plan: Plan, library: str, audience: str, language: str, lines: list[str]) -> dict[str, bytes]:
+    repo, licence = plan.repo, plan.settings.license
     metadata = {
         **({"license": licence} if licence else read_licence(repo)),
         **({"base_model": repo.repo_id} if isinstance(repo, HubRepo) else {}),
         "library_name": library,
-        "pipeline_tag": "text-classification" if contents.spec.labels else "text-generation",
-        "tags": [contents.family.name, "llms-from-scratch"],
+        "pipeline_tag": "text-classification" if plan.model.spec.labels else "text-generation",
+        "tags": [plan.source.family.name, "llms-from-scratch"],
     }
     title = re.sub(r"([!-,/:-@\[-`{-~])", r"\\\1", " ".join(repo.name.split()))
     code = "\n".join(lines)
     card = (
         f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---\n\n# {title}\n\n"
-        f"Weights in {contents.encoding.name} for {audience}.\n"
+        f"Weights in {plan.encoding.name} for {audience}.\n"
         "`manifest.json` records their source, their hashes and the result of verification.\n\n"
         f"To load them, from this folder:\n\n```{language}\n{code}\n```\n"
     )

@@ -1,16 +1,16 @@
 """For llama.cpp and Ollama."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
-from convert.files.jsonfile import Json
+from convert.artifact.plan import Plan
+from convert.files.disk import Json
 from convert.sources.licence import read_licence
-from convert.sources.repo import Repo
 from convert.targets.card import card_files
-from convert.targets.target import Contents, Target
-from convert.text import gguf_settings
-from convert.text.modelfile import modelfile, modelfile_notes
-from convert.text.tokenizer import Tokenizer
+from convert.text.gguf import settings
+from convert.text.gguf.modelfile import modelfile, modelfile_notes
+from convert.text.tokenizer.reader import Tokenizer
 
 WEIGHTS, MODELFILE = "model.gguf", "Modelfile"
 FILE_TYPES = {"float32": "ALL_F32", "float16": "MOSTLY_F16", "bfloat16": "MOSTLY_BF16"}
@@ -26,58 +26,63 @@ OLLAMAS_OWN_RULES = {"qwen3": "qwen2"}
 CHAT_LINES = [f"llama-completion -m {WEIGHTS} --jinja  # To chat."]
 
 
-class GGUF(Target):
-    """The gguf package is imported only when it is used, so that other targets do not pay for it."""
-
-    layout_name = "gguf"
-    usual_files = (MODELFILE,)
-    spares_small_tensors = True
-
-    def metadata(self, contents: Contents) -> Json:
-        from gguf import GGML_QUANT_VERSION, Keys, LlamaFileType
-
-        from convert.text.gguf_vocabulary import vocabulary_metadata
-
-        dtype, name = contents.encoding.name, contents.source.name.encode(errors="replace").decode()
-        licence = contents.settings.license or read_licence(contents.source).get("license")
-        return {
-            **contents.config,
-            Keys.General.NAME: contents.family.name if TELLING_NAME.search(name) else name,
-            **({Keys.General.LICENSE: licence} if isinstance(licence, str) else {}),
-            Keys.General.FILE_TYPE: int(LlamaFileType[FILE_TYPES.get(dtype, f"MOSTLY_{dtype.upper()}")]),
-            Keys.General.QUANTIZATION_VERSION: GGML_QUANT_VERSION,
-            **gguf_settings.sampling_metadata(contents.text, contents.spec.context_length),
-            **vocabulary_metadata(contents.text, contents.spec.vocab_size),
-        }
-
-    def files(self, contents: Contents, metadata: Json) -> dict[str, bytes]:
-        needs = _needs_newer_ollama(contents, metadata)
-        lines = [*(f"# {need}." for need in needs), *LINES, *(CHAT_LINES if contents.text.chat_template else [])]
-        text = modelfile(contents.text, WEIGHTS, contents.spec.context_length, NEWER_OLLAMA if needs else None)
-        return card_files(contents, "gguf", "llama.cpp and Ollama", "sh", lines) | {MODELFILE: text.encode()}
-
-    def notes(self, contents: Contents, metadata: Json) -> list[str]:
-        return modelfile_notes(contents.text) + _needs_newer_ollama(contents, metadata)
-
-    def left_out(self, contents: Contents) -> list[str]:
-        return super().left_out(contents) + list(gguf_settings.left_out(contents.text, contents.spec.context_length))
-
-    def as_shipped(self, tokenizer: Tokenizer) -> Tokenizer:
-        start, _ = tokenizer.frame()
-        return replace(tokenizer, encode=lambda text: start + tokenizer.encode_bare(text))
-
-    def tokenizer(self, artifact: Repo, config: Json) -> Tokenizer:
-        from convert.text.gguf_vocabulary import tokenizer_from_metadata
-
-        return tokenizer_from_metadata(config)
+def complete(plan: Plan) -> Plan:
+    text, context, metadata = plan.text, plan.model.spec.context_length, _metadata(plan)
+    needs = _needs_newer_ollama(plan, metadata)
+    lines = [*(f"# {need}." for need in needs), *LINES, *(CHAT_LINES if text.chat_template else [])]
+    files = card_files(plan, "gguf", "llama.cpp and Ollama", "sh", lines)
+    files[MODELFILE] = modelfile(text, WEIGHTS, context, NEWER_OLLAMA if needs else None).encode()
+    return replace(
+        plan,
+        weights_file=WEIGHTS,
+        metadata=metadata,
+        files=files,
+        left_out=[*plan.left_out, *settings.left_out(text, context)],
+        notes=[*plan.notes, *_wider_than_asked(plan), *modelfile_notes(text), *needs],
+    )
 
 
-def _needs_newer_ollama(contents: Contents, metadata: Json) -> list[str]:
+def without_end_token(tokenizer: Tokenizer) -> Tokenizer:
+    start, _ = tokenizer.frame()
+    return replace(tokenizer, encode=lambda text: start + tokenizer.encode_bare(text))
+
+
+def _metadata(plan: Plan) -> Json:
+    # Only this target pays for importing the gguf package.
+    from gguf import GGML_QUANT_VERSION, Keys, LlamaFileType
+
+    from convert.text.gguf.vocabulary import vocabulary_metadata
+
+    dtype, name = plan.encoding.name, plan.repo.name.encode(errors="replace").decode()
+    licence = plan.settings.license or read_licence(plan.repo).get("license")
+    return {
+        **plan.config,
+        Keys.General.NAME: plan.source.family.name if TELLING_NAME.search(name) else name,
+        **({Keys.General.LICENSE: licence} if isinstance(licence, str) else {}),
+        Keys.General.FILE_TYPE: int(LlamaFileType[FILE_TYPES.get(dtype, f"MOSTLY_{dtype.upper()}")]),
+        Keys.General.QUANTIZATION_VERSION: GGML_QUANT_VERSION,
+        **settings.sampling_metadata(plan.text, plan.model.spec.context_length),
+        **vocabulary_metadata(plan.text, plan.model.spec.vocab_size),
+    }
+
+
+def _wider_than_asked(plan: Plan) -> Iterator[str]:
+    reasons = {
+        "float16": f"their rows do not divide into blocks of {plan.encoding.block}",
+        "q8_0": "fewer bits there ruin a model",
+    }
+    for kind, reason in reasons.items():
+        names = [name for name, tensor in plan.tensors.items() if tensor.encoding.name == kind]
+        if names and kind != plan.encoding.name:
+            yield f"{len(names)} of the tensors, such as {names[0]}, stay in {kind}: {reason}"
+
+
+def _needs_newer_ollama(plan: Plan, metadata: Json) -> list[str]:
     """Older ones run some families in an engine of their own, which heeds less of the file."""
-    own_rule = OLLAMAS_OWN_RULES.get(metadata["general.architecture"])
+    own_rule = OLLAMAS_OWN_RULES.get(plan.layout.name)
     reasons = []
     if own_rule and metadata["tokenizer.ggml.pre"] != own_rule:
         reasons.append("split its text by another rule")
-    if own_rule and gguf_settings.sampling(contents.text)["repetition_penalty"] != 1:
+    if own_rule and settings.sampling(plan.text)["repetition_penalty"] != 1:
         reasons.append("ignore its repetition penalty")
     return [f"Ollama {NEWER_OLLAMA} or newer is needed: older ones {reason}" for reason in reasons]

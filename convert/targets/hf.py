@@ -1,10 +1,16 @@
 """For Hugging Face transformers."""
 
-from convert.files.jsonfile import Json, json_bytes
+from dataclasses import replace
+
+from convert.artifact.plan import Plan
+from convert.files.disk import Json, json_bytes
+from convert.layouts.hf import HuggingFaceLayout
 from convert.sources.source import CONFIG
 from convert.targets.card import card_files
-from convert.targets.target import Contents, Target
+from convert.text import generation
+from convert.text.privacy import shareable
 
+WEIGHTS = {"safetensors": "model.safetensors", "pth": "pytorch_model.bin"}
 LINES = ["from transformers import AutoModelForCausalLM", "", 'model = AutoModelForCausalLM.from_pretrained(".")']
 CLASSIFIER_LINES = [
     "import torch",
@@ -25,21 +31,18 @@ BOOK_PADDING_LINES = [
 ]
 
 
-class HuggingFace(Target):
-    layout_name = "hf"
+def complete(plan: Plan) -> Plan:
+    dtype = dict.fromkeys(("dtype", "torch_dtype"), plan.encoding.name)  # Older releases read the second.
+    config = plan.config | dtype | plan.text.config_ids
+    lines = LINES
+    if plan.model.spec.labels:
+        lines = CLASSIFIER_LINES[1:] if plan.text.skips_padding else CLASSIFIER_LINES + BOOK_PADDING_LINES
+    card = card_files(plan, "transformers", "Hugging Face transformers", "python", lines)
+    files = card | {CONFIG: json_bytes(_other_keys(plan) | config)} | plan.text.all_files
+    return replace(plan, weights_file=WEIGHTS[str(plan.settings.format)], files=files)
 
-    def weights_file(self, format: str) -> str:
-        return "pytorch_model.bin" if format == "pth" else super().weights_file(format)
 
-    def files(self, contents: Contents, metadata: Json) -> dict[str, bytes]:
-        dtype = dict.fromkeys(("dtype", "torch_dtype"), contents.encoding.name)  # Older releases read the second.
-        config = contents.config | dtype | contents.text.config_ids
-        config |= {key: value for key, value in contents.other_config.items() if key not in config}
-        lines = LINES
-        if contents.spec.labels:
-            lines = CLASSIFIER_LINES[1:] if contents.skips_padding else CLASSIFIER_LINES + BOOK_PADDING_LINES
-        card = card_files(contents, "transformers", "Hugging Face transformers", "python", lines)
-        return card | {CONFIG: json_bytes(config)} | contents.text_files
-
-    def left_out(self, contents: Contents) -> list[str]:
-        return []
+def _other_keys(plan: Plan) -> Json:
+    layout, saved = plan.source.layout, plan.source.saved
+    keys = layout.other_keys(saved) if isinstance(layout, HuggingFaceLayout) else []
+    return shareable({key: saved[key] for key in keys if key not in generation.DEFAULTS})

@@ -41,6 +41,9 @@ class Lazy:
             yield slice(start, min(start + step, height)), *(slice(0, size) for size in rest)
 
 
+Tensors = Mapping[str, Lazy]
+
+
 def common_dtype(tensors: Iterable[Lazy]) -> torch.dtype:
     """The narrowest that loses nothing."""
     return reduce(torch.promote_types, {tensor.dtype for tensor in tensors})

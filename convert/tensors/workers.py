@@ -1,5 +1,7 @@
-"""Threads for work that comes in blocks."""
+"""Threads for work that comes in blocks, and two hints on their memory to glibc's allocator."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -7,9 +9,8 @@ from typing import Any
 
 import torch
 
-from convert.tensors.memory import reuse_blocks
-
 MAX_WORKERS = 8  # More would only wait for the one thread that hashes, or for Python's lock.
+REUSED_BYTES = 12 * 2**20
 
 
 @contextmanager
@@ -31,3 +32,14 @@ def block_map(is_for_numpy: bool) -> Iterator[Callable[..., Iterator[Any]]]:
     """For matrix products, torch's own threads are quicker, unless NumPy prepares each block."""
     with block_workers() if is_for_numpy else nullcontext() as pool:
         yield pool.map if pool else map
+
+
+def reuse_blocks() -> None:
+    """Once it has freed this much at once, it reuses blocks' memory instead of asking the kernel for fresh pages."""
+    torch.empty(REUSED_BYTES, dtype=torch.uint8)
+
+
+def release_freed_memory() -> None:
+    """Parsing a large vocabulary leaves a hundred megabytes in pieces too small for any tensor."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

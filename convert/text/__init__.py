@@ -1,1 +1,1 @@
-"""Tokenizers, their files and chat templates. Nothing here imports torch."""
+"""Tokenizers, chat templates and generation settings. Nothing here imports torch."""

@@ -2,33 +2,33 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from convert.errors import ConvertError
-from convert.files.jsonfile import Json
+from convert.files.disk import Json, json_bytes
 from convert.sources.repo import Repo
 from convert.text import generation
-from convert.text.chat import all_templates, load_chat_template, trial_prompts
-from convert.text.choice import Candidate, choose
-from convert.text.export import export
-from convert.text.files import GENERATION, SETTINGS, Files
+from convert.text.chat.templates import all_templates, load_chat_template, trial_prompts
+from convert.text.files import GENERATION, SETTINGS, Files, NoTokenizer
 from convert.text.generation import Ids
 from convert.text.privacy import has_secret
-from convert.text.settings import TOKEN_IDS, id_list
-from convert.text.tokenizer import NoTokenizer, Tokenizer, load_tokenizer
+from convert.text.tokenizer.choice import Candidate, choose
+from convert.text.tokenizer.config import TOKEN_IDS, id_list
+from convert.text.tokenizer.export import export
+from convert.text.tokenizer.reader import Tokenizer, load_tokenizer
 
 
 @dataclass(frozen=True)
 class Bundle:
-    files: dict[str, bytes]  # The tokenizer's.
-    origin: Repo | None  # Of those: the source itself, or another repo narrowed to the files that were read.
-    tokenizer: Tokenizer | None  # None also for a kind that only travels.
-    passed_over: list[str]  # Tokenizers that do not fit the model, each with the reason.
-    templates: dict[str, str]  # The chat templates that ship, by name.
     sampling: Json  # generation_config.json, less the ids.
     ids: Ids
-    config_pad_id: int | None  # A classifier reads the last token that is not this one.
-    left_out: list[str]
+    passed_over: list[str]  # Tokenizers that do not fit the model, each with the reason.
+    files: dict[str, bytes] = field(default_factory=dict)  # The tokenizer's.
+    origin: Repo | None = None  # Of those: the source itself, or another repo narrowed to the files that were read.
+    tokenizer: Tokenizer | None = None  # None also for a kind that only travels.
+    templates: dict[str, str] = field(default_factory=dict)  # The chat templates that ship, by name.
+    config_pad_id: int | None = None  # A classifier reads the last token that is not this one.
+    left_out: list[str] = field(default_factory=list)
 
     @property
     def chat_template(self) -> str | None:
@@ -41,6 +41,15 @@ class Bundle:
     @property
     def generation_config(self) -> Json:
         return self.sampling | generation.as_saved(self.ids)
+
+    @property
+    def all_files(self) -> dict[str, bytes]:
+        return self.files | {GENERATION: json_bytes(self.generation_config)}
+
+    @property
+    def skips_padding(self) -> bool:
+        """Was this classifier trained as transformers trains one, on the last token that is not padding?"""
+        return self.config_pad_id is not None
 
     @property
     def config_ids(self) -> Json:
@@ -60,47 +69,39 @@ def bundle(
     adapter: Repo | None = None,
 ) -> Bundle:
     """What the user names wins over what lies in an `adapter`'s folder, and that over the source's `own`."""
-    from_adapter = adapter if adapter and not named and Files.of(adapter).vocabularies else None
-    found, passed_over = choose(own, named or from_adapter, stock, model_config, vocab_size)
-    is_own = found is not None and found.files.repo is own and not named
-    if chat_template is not None and found is None:
-        raise no_tokenizer("chat_template= needs a tokenizer", passed_over)
-    if chat_template is None and adapter and not named:
-        chat_template = load_chat_template(adapter)
-    templates = _templates(found, chat_template) if found else {}
-
+    is_adapters = bool(adapter and not named and Files.of(adapter).vocabularies)
+    found, passed_over = choose(own, adapter if is_adapters else named, stock, model_config, vocab_size)
     saved = next((repo.json(GENERATION) for repo in (adapter, own) if repo and GENERATION in repo.sizes), None)
     stated = {key: id_list((saved or {}).get(key)) or id_list(model_config.get(key)) for key in TOKEN_IDS}
-    ids = generation.within_vocabulary(stated, vocab_size)
-    asked = sampling = generation.sampling_settings(model_config, saved)
-    files, origin = {}, None
-    if found:
-        is_described = is_own and (saved is not None or bool(model_config))
-        its_ids = generation.tokenizers_ids(found.tokenizer, found.settings, vocab_size, is_described)
-        if is_own and not adapter:
-            ids = its_ids
-        else:
-            ids = generation.joined(its_ids, ids, _keeps_meaning(ids["eos_token_id"], own, found, bool(from_adapter)))
-        sampling = generation.within_context(asked, context_length)
-        files = export(found, vocab_size, context_length, chat_template)
-        origin = own if is_own else found.files.repo.only(found.files.names.values())
+    asked = generation.sampling_settings(model_config, saved)
+    text = Bundle(sampling=asked, ids=generation.within_vocabulary(stated, vocab_size), passed_over=passed_over)
+    if found is None and chat_template is not None:
+        raise no_tokenizer("chat_template= needs a tokenizer", passed_over)
 
-    cut = [key for key, value in asked.items() if value not in (sampling.get(key), None)]
-    left_out = [*passed_over, *(f"{key}={asked[key]} (past the context)" for key in cut)]
-    if "default" not in templates and any(repo and load_chat_template(repo) for repo in (own, adapter)):
+    if found:
+        if chat_template is None and adapter and not named:
+            chat_template = load_chat_template(adapter)
+        is_own = found.files.repo is own and not named
+        is_described = is_own and (saved is not None or bool(model_config))
+        ids = generation.tokenizers_ids(found.tokenizer, found.settings, vocab_size, is_described)
+        if adapter or not is_own:
+            ids = generation.joined(ids, text.ids, _keeps_meaning(text.stop_ids, own, found, is_adapters))
+        text = replace(
+            text,
+            templates=_templates(found, chat_template),
+            files=export(found, vocab_size, context_length, chat_template),
+            origin=own if is_own else found.files.repo.only(found.files.names.values()),
+            tokenizer=found.tokenizer,
+            sampling=generation.within_context(asked, context_length),
+            ids=ids,
+        )
+
+    left_out = [*passed_over, *_cut(asked, text.sampling)]
+    if not text.chat_template and any(repo and load_chat_template(repo) for repo in (own, adapter)):
         left_out.append("the source's chat template (it goes with its own tokenizer; chat_template= names one)")
-    pads = id_list(model_config.get("pad_token_id")) if model_config else ids["pad_token_id"]
-    return Bundle(
-        files=files,
-        origin=origin,
-        tokenizer=found.tokenizer if found else None,
-        passed_over=passed_over,
-        templates=templates,
-        sampling=sampling,
-        ids=ids,
-        config_pad_id=next((id_ for id_ in pads if 0 <= id_ < vocab_size), None),
-        left_out=[*left_out, *_stale(stated, ids), *_withheld(own, found)],
-    )
+    left_out += [*_stale(stated, text.ids), *_withheld(own, found)]
+    pads = id_list(model_config.get("pad_token_id")) if model_config else text.ids["pad_token_id"]
+    return replace(text, config_pad_id=next((id_ for id_ in pads if 0 <= id_ < vocab_size), None), left_out=left_out)
 
 
 def no_tokenizer(need: str, passed_over: list[str]) -> ConvertError:
@@ -125,6 +126,10 @@ def _keeps_meaning(ids: list[int], own: Repo, found: Candidate, is_adapters: boo
     with suppress(NoTokenizer, ConvertError):  # A damaged tokenizer is one reason to name another.
         return bool(ids) and load_tokenizer(own).decode(ids) == found.tokenizer.decode(ids)
     return False
+
+
+def _cut(asked: Json, kept: Json) -> Iterator[str]:
+    return (f"{key}={value} (past the context)" for key, value in asked.items() if value not in (kept.get(key), None))
 
 
 def _stale(stated: Ids, kept: Ids) -> Iterator[str]:

@@ -1,10 +1,12 @@
-"""Which of a repo's files make up its tokenizer. A rerun imports this, so it stays light."""
+"""Which of a repo's files make up its tokenizer, and how they can be of no use. A rerun imports this."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from convert.errors import ConvertError
-from convert.files.jsonfile import Json
+from convert.errors import ConvertError, first_line
+from convert.files.disk import Json
 from convert.sources.repo import TEMPLATES, Repo
 from convert.sources.source import CONFIG, GENERATION_CONFIG
 
@@ -85,3 +87,37 @@ def _is_standard(name: str) -> bool:
 def _chosen_vocabulary(repo: Repo) -> str | None:
     name = repo.chosen or ""
     return name if name in VOCABULARIES or (PurePath(name).suffix in KINDS and name not in COMPANIONS) else None
+
+
+class NoTokenizer(Exception):
+    """Why text cannot be turned into this model's ids."""
+
+
+class OtherKind(NoTokenizer):
+    """There is a tokenizer, which travels, but only transformers reads it."""
+
+
+class Unportable(NoTokenizer):
+    """There is a tokenizer, which no other program can run."""
+
+
+def damaged(files: Files, name: str, reason: str) -> ConvertError:
+    return ConvertError(
+        f"{files.names.get(name, name)} in {files.repo} cannot be read: {reason}.\n"
+        "Repair it or download it again, or name another tokenizer with tokenizer=."
+    )
+
+
+def is_about_the_data(error: Exception) -> bool:
+    """tokenizers rejects data with a bare Exception. Its AttributeError or TypeError is a fault of ours."""
+    return type(error) is Exception or isinstance(error, ValueError | RecursionError)
+
+
+@contextmanager
+def parsing(files: Files, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_about_the_data(error):
+            raise damaged(files, name, first_line(error)) from error
+        raise

@@ -1,9 +1,9 @@
 """The artifact's generation_config.json. Native artifacts have one too: the book's config has no place for it."""
 
-from convert.files.jsonfile import Json
+from convert.files.disk import Json
 from convert.text.privacy import shareable
-from convert.text.settings import TOKEN_IDS, Settings
-from convert.text.tokenizer import Tokenizer
+from convert.text.tokenizer.config import TOKEN_IDS, TokenizerConfig
+from convert.text.tokenizer.reader import Tokenizer
 
 # Older versions of transformers keep these in config.json, and some write out every default.
 DEFAULTS: Json = {
@@ -42,7 +42,7 @@ def within_context(settings: Json, context_length: int) -> Json:
     return settings | ({"max_length": context_length} if context_length <= SHORT_CONTEXT else {})
 
 
-def tokenizers_ids(tokenizer: Tokenizer | None, settings: Settings, vocab_size: int, is_described: bool) -> Ids:
+def tokenizers_ids(tokenizer: Tokenizer | None, settings: TokenizerConfig, vocab_size: int, is_described: bool) -> Ids:
     """`is_described` says that the settings are this very model's, so that no pad token in them means none."""
     ids = {key: settings.ids(key) for key in TOKEN_IDS}
     if tokenizer:

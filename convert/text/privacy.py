@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from convert.files.jsonfile import Json
+from convert.files.disk import Json
 
 SECRET = re.compile(r"(?:hf|api_org)_[A-Za-z0-9]{30,}")
 PRIVATE_KEY = re.compile(

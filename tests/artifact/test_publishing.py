@@ -180,18 +180,6 @@ def test_a_file_saved_while_ours_are_synced_is_not_replaced(out, monkeypatch, na
     assert_holds(out, whole(OLD) | {name: b"tuned"})
 
 
-@pytest.mark.parametrize("left", ["spare", "aside"])
-def test_what_an_earlier_release_left_is_never_deleted(out, left, capsys):
-    work = out.with_name(f".{out.name}.convert-work")
-    write(work / left, STATES["built"])
-    out.with_name(f".{out.name}.convert-lock").touch()
-    clear_abandoned(out.parent)
-    publish(out, OLD)
-    publish(out, NEW, force=True)
-    assert tree(work / left) == STATES["built"]
-    assert f"{work}, which may hold files of yours" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize("name", ["more/b", "more", "more/b/c"])
 def test_what_stands_in_a_subfolders_way_is_refused(out, name):
     write(out, {name: b"mine"})

@@ -8,9 +8,9 @@ from hypothesis import given, settings, strategies
 
 import convert
 from convert.__main__ import main
-from convert.config import preset_names
 from convert.config.compose import compose
 from convert.config.overrides import NAMES, from_command_line, from_python
+from convert.config.search import preset_names
 
 
 def typed(*arguments):

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import convert
 from convert.__main__ import main
-from convert.config import preset_names
+from convert.config.search import preset_names
 from tests.support.commands import write_configs
 
 MINE = {

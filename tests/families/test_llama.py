@@ -1,17 +1,15 @@
 """Llama and Qwen3, in both directions."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import convert
-from convert.families.llama.hf import HuggingFaceLlama
-from convert.stages.plan import Plan
-from convert.tensors import lazy
+from convert.layouts.hf import HuggingFaceLayout
 from tests.support import models
+from tests.support.faults import change_written
 from tests.support.models import LLAMA3_ROPE, assert_same_logits, book_model, edit_json, hf_model, load_hf, save
 
 SCALED = {"rope_parameters": LLAMA3_ROPE | {"rope_theta": 500.0}}
@@ -76,11 +74,15 @@ def test_a_broken_table_is_caught(family, dtype, tmp_path, edit_table, refused):
 
 @pytest.mark.parametrize(
     ("family", "changes", "fault"),
-    [("llama", {}, {"rope_base": 10001.0}), ("qwen3", {}, {"rope_base": 1e6}), ("llama", SCALED, {"rope_freq": None})],
+    [
+        ("llama", {}, {"rope_base": 10001.0}),
+        ("qwen3", {}, {"rope_base": 1e6}),
+        ("llama", SCALED, {"rope_scaling": None}),
+    ],
 )
 def test_a_wrong_rope_translation_is_caught(family, changes, fault, tmp_path, monkeypatch, refused):
-    translate = HuggingFaceLlama.architecture
-    monkeypatch.setattr(HuggingFaceLlama, "architecture", lambda self, hf: replace(translate(self, hf), **fault))
+    translate = HuggingFaceLayout.architecture
+    monkeypatch.setattr(HuggingFaceLayout, "architecture", lambda *all: replace(translate(*all), **fault))
     assert "Verification failed" in refused(f"source={save(hf_model(family, **changes), tmp_path / 'source')}")
 
 
@@ -174,16 +176,8 @@ def test_verification_reaches_an_expert_that_the_probe_never_visits(tmp_path, mo
     source = save(
         hf_model("qwen3_moe", num_experts=200, num_experts_per_tok=1, num_hidden_layers=1), tmp_path / "source"
     )
-    whole = Plan.tensors.func
-
-    def with_an_expert_zeroed(name, plan):
-        tensors = whole(plan)
-        return tensors | {name: replace(tensors[name], values=lazy.zeros(tensors[name].values.shape, torch.float32))}
-
     messages = []
     for expert in range(4):
-        monkeypatch.setattr(
-            Plan.tensors, "func", partial(with_an_expert_zeroed, f"trf_blocks.0.ff.fc2.{expert}.weight")
-        )
+        change_written(monkeypatch, f"trf_blocks.0.ff.fc2.{expert}.weight", torch.Tensor.zero_)
         messages.append(refused(f"source={source}"))
     assert any("the rows of trf_blocks.0.ff.fc2" in message for message in messages)

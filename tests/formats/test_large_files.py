@@ -13,16 +13,16 @@ from hypothesis import strategies as st
 
 import convert
 from convert import check
-from convert.files import known
+from convert.files import hash_cache
 from convert.formats import pth, sink
-from convert.formats.reading import read_weights
+from convert.formats.registry import read_weights
 from tests.support.models import as_bin, assert_same_logits, book_model, hf_model, save
 
 
 @pytest.fixture
 def remembered(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
-    monkeypatch.setattr(known, "SMALLEST_BYTES", 50_000)
+    monkeypatch.setattr(hash_cache, "SMALLEST_BYTES", 50_000)
     return lambda: [path for path in (tmp_path / "assets").rglob("*") if path.is_file()]
 
 

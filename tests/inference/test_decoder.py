@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import convert
-from convert.inference.kernels import full_precision
+from convert.model.kernels import full_precision
 from tests.support import models
 from tests.support.models import assert_same_logits, book_model, hf_model, save, token_ids
 

@@ -10,7 +10,7 @@ import convert
 from convert import diff
 from convert.__main__ import main
 from convert.config.compose import compose
-from convert.inference import devices, streamed
+from convert.model import devices, streamed
 from tests.support.card import CARD, PretendedCard
 from tests.support.hub import REPO
 from tests.support.models import SIZES, hf_model, save, token_ids, tuned

@@ -4,7 +4,7 @@ import pytest
 
 from convert.errors import ConvertError
 from convert.mapping import files
-from convert.mapping.table import filled, indices_in, load_table
+from convert.mapping.table import Rule, indices_in, load_table
 
 
 @pytest.mark.parametrize(
@@ -33,5 +33,5 @@ def test_faults(edit_table, text, words):
 
 def test_several_indices():
     indices = indices_in("h.12.experts.3.up", "h.{layer}.experts.{expert}.up")
-    assert filled(("blocks.{layer}.fc.{expert}",), indices) == ("blocks.12.fc.3",)
+    assert Rule((), ("blocks.{layer}.fc.{expert}",)).at(indices).outputs == ("blocks.12.fc.3",)
     assert indices_in("h.01.experts.3.up", "h.{layer}.experts.{expert}.up") is None

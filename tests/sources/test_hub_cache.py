@@ -1,6 +1,5 @@
 """What is kept of a Hub repo, and what is trusted."""
 
-import json
 import shutil
 
 import huggingface_hub
@@ -13,7 +12,7 @@ from convert.files.digests import Digests
 from convert.sources import hub_cache
 from convert.sources.hub import HubRepo
 from tests.support.commands import contents, python
-from tests.support.hub import MASK, REPO, Fault, is_large
+from tests.support.hub import MASK, REPO, Fault
 
 SOURCE = f"source={REPO}"
 TEMPLATE = "additional_chat_templates/tool.jinja"
@@ -28,17 +27,6 @@ def fill_cache(hub):
     for name in hub.files:
         huggingface_hub.hf_hub_download(REPO, name)
     hub.requests.clear()
-
-
-def leave_old_state(hub, folder, masked=False):
-    """As releases did that kept their listings in the repo's folder."""
-    listing = {
-        name: {"size": len(content), "hash": MASK if masked and is_large(name) else hub.etag(name)}
-        for name, content in hub.files.items()
-    }
-    for name, content in ((f"listings/{hub.commit}.json", json.dumps(listing)), ("refs/main", hub.commit)):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(content)
 
 
 def assert_clean(tmp_path):
@@ -59,9 +47,8 @@ def test_a_gated_repo_works_after_logging_in(hub, refused, tmp_path):
 
 
 @pytest.mark.parametrize("state", ["logged in", "logged out", "offline"])
-def test_a_masked_listing_in_the_cache_costs_no_weights(hub, folder, tmp_path, monkeypatch, state):
+def test_a_cache_that_is_already_full_costs_no_weights(hub, folder, tmp_path, monkeypatch, state):
     fill_cache(hub)
-    leave_old_state(hub, folder, masked=True)
     blobs = contents(folder / "blobs")
     hub.locked = state == "logged out"
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", state == "offline")
@@ -78,40 +65,15 @@ def test_rotten_weights_are_caught_even_while_hashes_are_masked(hub, folder, ref
     assert "is corrupt" in refused(SOURCE)
 
 
-@pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
-@pytest.mark.parametrize("pinned", [True, False])
-def test_an_older_cache_works_offline(hub, folder, tmp_path, monkeypatch, pinned, algorithm):
-    hub.git_algorithm = algorithm
-    settings = {"source": REPO, "revision": hub.commit if pinned else None}
-    convert.run(**settings)
-    shutil.rmtree(tmp_path / "assets")
-    leave_old_state(hub, folder)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert [convert.run(**settings).status for _ in range(2)] == ["up to date", "up to date"]
-    assert_clean(tmp_path)
-
-
-def test_older_tries_that_fetched_nothing_are_cleared(hub, folder, tmp_path):
-    leave_old_state(hub, folder, masked=True)
-    leave_old_state(hub, folder.with_name("models--someone--else"))
-    assert "config.json" in HubRepo(REPO, None).sizes
-    assert_clean(tmp_path)
-
-
-@pytest.mark.parametrize("masked", [True, False])
-def test_a_read_only_cache_is_read_in_place(hub, folder, monkeypatch, masked):
+def test_a_read_only_cache_is_read_in_place(hub, monkeypatch):
     def refuse(*_, **__):
         raise PermissionError
 
     fill_cache(hub)
-    leave_old_state(hub, folder, masked)
-    with monkeypatch.context() as patch:
-        patch.setattr(hub_cache, "replace_file", refuse)
-        patch.setattr(hub_cache.Path, "unlink", refuse)
-        repo = HubRepo(REPO, hub.commit)
-        repo.check(repo.sizes, Digests())
+    monkeypatch.setattr(hub_cache, "replace_file", refuse)
+    repo = HubRepo(REPO, hub.commit)
+    repo.check(repo.sizes, Digests())
     assert repo.sizes.keys() == hub.files.keys()
-    assert bool(hub.requests) == masked
 
 
 @pytest.mark.parametrize("damage", ["{", "[1]", '{"config.json": 1}'])

@@ -14,7 +14,7 @@ from llms_from_scratch.ch04 import GPTModel
 from safetensors.torch import load_file, save_file
 
 import convert
-from convert.stages import recognise
+from convert.tensors.low_rank import merged
 from tests.support.models import (
     LAYERS,
     assert_same_logits,
@@ -124,9 +124,8 @@ def test_an_adapter_for_another_model_or_with_no_base(source, refused):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("fault", ["scale", "dropped"])
 def test_a_wrong_merge_is_caught(source, model, refused, monkeypatch, fault, dtype):
-    merged = recognise.merged
     wrong = {"scale": lambda w, update, t: merged(w, replace(update, scale=1.4), t), "dropped": lambda w, *_: w}
-    monkeypatch.setattr(recognise, "merged", wrong[fault])
+    monkeypatch.setattr("convert.families.family.merged", wrong[fault])
     tuned(model, "gpt2", "adapter")
     assert "Verification failed" in refused(f"source={source}", "adapter=adapter", f"dtype={dtype}")
 

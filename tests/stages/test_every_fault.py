@@ -12,12 +12,12 @@ import yaml
 from llms_from_scratch.ch04 import GPTModelFast
 
 import convert
-from convert.config import CONF
+from convert.config.search import CONF
+from convert.families import FAMILIES
 from convert.sources.checkpoint import read_raw
-from convert.sources.local import LocalRepo
+from convert.sources.repo import LocalRepo
 from convert.sources.source import Source
-from convert.stages.plan import Plan
-from convert.tensors import lazy
+from tests.support.faults import change_layout, change_written
 from tests.support.models import assert_same_logits, book_model, hf_model, load_hf, randomised, save
 
 FAST = {"vocab_size": 257, "context_length": 44, "emb_dim": 8, "n_heads": 2, "n_layers": 2, "drop_rate": 0.0}
@@ -100,15 +100,43 @@ def test_each_rule_of_the_fast_class_broken(edit_table, tmp_path):
 @pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", "qwen3_moe"])
 def test_one_row_of_each_written_tensor_zeroed(family, target, tmp_path, monkeypatch):
     model = hf_model(family, tie_word_embeddings=False, num_hidden_layers=2)
-    source, whole = save(model, tmp_path / "source"), Plan.tensors.func
-
-    def with_a_row_zeroed(name, plan):
-        tensors = whole(plan)
-        values = tensors[name].values.whole().clone()
-        values[len(values) * 2 // 3] = 0
-        return tensors | {name: replace(tensors[name], values=lazy.stored(values))}
-
+    source = save(model, tmp_path / "source")
     sound = convert.run(source=source, target=target, out=tmp_path / "sound").folder
     for name in read_raw(Source(LocalRepo(sound))).tensors:
-        monkeypatch.setattr(Plan.tensors, "func", partial(with_a_row_zeroed, name))
+        change_written(monkeypatch, name, lambda values: values[len(values) * 2 // 3].zero_())
         assert is_caught(source, model, family, target) or name.endswith("W_key.bias")  # It cancels in the softmax.
+
+
+def miswirings(wiring):
+    """Each name misspelt, each pair of roles crossed, each optional part dropped and each flag flipped."""
+    roles = {key: value for key, value in vars(wiring).items() if isinstance(value, str) and key not in FLIPS}
+    yield from ({role: name + "s"} for role, name in roles.items())
+    yield from ({role: None} for role in roles if role in ("positions", "gate", "router", "norm_shift"))
+    pairs = [("attention_norm", "mlp_norm"), ("gate", "up"), ("up", "down"), ("norm_scale", "norm_shift")]
+    yield from ({a: roles[b], b: roles[a]} for a, b in [*pairs, ("embedding", "head")] if {a, b} <= roles.keys())
+    yield from ({key: names[::-1]} for key, names in vars(wiring).items() if isinstance(names, tuple) and names[1:])
+    yield from ({key: ()} for key, names in vars(wiring).items() if isinstance(names, tuple) and names)
+    yield {"is_transposed": not wiring.is_transposed}
+    yield from [{"biases": "none"}] if wiring.biases != "none" else []
+    yield from [] if wiring.positions else [{"rope_pairs": FLIPS["rope_pairs"][wiring.rope_pairs]}]
+
+
+FLIPS = {"biases": {}, "rope_pairs": {"halves": "neighbours", "neighbours": "halves"}}
+WIRINGS = [
+    (family, name) for family in FAMILIES for name in FAMILIES[family].layouts if name in ("native", "hf", "gguf")
+]
+
+
+@pytest.mark.parametrize(("family", "target"), WIRINGS)
+def test_each_wiring_broken(family, target, tmp_path, monkeypatch):
+    source = save(hf_model(family, tie_word_embeddings=False, num_hidden_layers=2), tmp_path / "source")
+    settings = {"source": source, "target": "gguf" if target == "hf" else target, "sample": {"max_new_tokens": 0}}
+    if settings["target"] not in FAMILIES[family].layouts:
+        settings["target"] = "native"
+    convert.run(**settings, out="sound")
+    wiring = FAMILIES[family].layouts[target].wiring
+    for fault in miswirings(wiring):
+        change_layout(monkeypatch, family, target, wiring=replace(wiring, **fault))
+        with pytest.raises((convert.ConvertError, KeyError, ValueError, RuntimeError)):
+            convert.run(**settings, out="out")
+        assert not Path("out").exists(), fault

@@ -7,7 +7,6 @@ from llms_from_scratch.ch04 import generate_text_simple
 from tokenizers import processors
 
 import convert
-from convert.inference.decoder import Decoder
 from tests.support.models import END, book_model, byte_tokenizer, edit_json, greedy, hf_model, save
 
 PROMPT = "Every effort moves"
@@ -121,14 +120,3 @@ def test_the_tokenizer_config_counts_as_in_transformers(tmp_path, config, has_to
     (source / "tokenizer_config.json").write_text(json.dumps(config))
     prompt = "a <sep> b[PAD]"
     assert convert.load(source)[1].encode(prompt) == transformers.AutoTokenizer.from_pretrained(source).encode(prompt)
-
-
-@pytest.mark.parametrize("family", ["gpt2", "llama"])
-def test_guessing_ahead_saves_passes_and_changes_no_token(family, tmp_path, monkeypatch):
-    source, passes, forward = save(hf_model(family), tmp_path / "source"), [], Decoder.forward
-    monkeypatch.setattr(Decoder, "forward", lambda *arguments, **last: passes.append(1) or forward(*arguments, **last))
-    settings = {"source": source, "force": True, "sample": {"prompt": "abcabdabcab", "max_new_tokens": 120}}
-    guessed, count = convert.run(**settings).sample, len(passes)
-    monkeypatch.setattr("convert.stages.sample.MOST_GUESSES", 0)
-    assert convert.run(**settings).sample == guessed
-    assert count < len(passes) - count

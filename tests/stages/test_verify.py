@@ -6,14 +6,13 @@ import pytest
 import torch
 
 import convert
-from convert import pipeline
 from convert.artifact import recipe
-from convert.families.gpt2.hf import HuggingFaceGPT2
+from convert.families import gpt2
 from convert.mapping import operations as ops
 from convert.sources.hub import HubRepo
 from convert.tensors import lazy
 from convert.text import bundle
-from convert.text.export import export
+from convert.text.tokenizer.export import export
 from tests.support.hub import REPO
 
 
@@ -80,7 +79,7 @@ def test_a_dropped_rule_is_caught_before_any_writing(source, edit_table, refused
 
 
 def test_a_wrong_fold_is_judged_from_the_sources_config(source, monkeypatch, refused):
-    monkeypatch.setitem(HuggingFaceGPT2.quantities, "query_gain", lambda config, layer: 1 / (layer + 1))
+    monkeypatch.setitem(gpt2.HF.quantities, "query_gain", lambda config, layer: 1 / (layer + 1))
     assert "at layer 1" in refused(f"source={source}")
 
 
@@ -109,7 +108,7 @@ def test_a_wrong_prefix_is_caught_by_validation_and_again_by_verification(
     edit_table(body=body)
     assert "missing" in refused(f"source={source}", "target=hf", "verify=false")
     if body:  # transformers loads a model without its prefix.
-        monkeypatch.setattr(pipeline, "validate", lambda *_: None)
+        monkeypatch.setattr("convert.stages.plan.validate", lambda remapping: remapping.outputs)
         assert "Verification failed" in refused(f"source={source}", "target=hf")
 
 

@@ -16,15 +16,17 @@ from convert.artifact.manifest import read_manifest
 from convert.config.compose import compose
 from convert.config.overrides import from_command_line
 from convert.errors import ConvertError
-from convert.formats.reading import read_weights
-from convert.pipeline import translate
+from convert.formats.registry import read_weights
+from convert.pipeline import to_model
 from convert.sources.checkpoint import read_stored
 from convert.sources.licence import read_licence
-from convert.sources.local import LocalRepo
 from convert.sources.locate import locate
+from convert.sources.repo import LocalRepo
 from convert.sources.source import Source
 from convert.stages.fit import fit
 from convert.stages.recognise import recognise
+from convert.stages.remap import remap_to_layout
+from convert.stages.validate import validate
 
 INPUTS = 10_000
 MEMORY_CAP = 2 * 2**30
@@ -76,8 +78,8 @@ def config(*folders):
     def attempt():
         stored = generator.choice(sources)
         source = recognise(replace(stored, config=mutated_json(mutated_json(stored.config))))
-        fitted = fit(source, source.model(translate(source.tensors, source.way_in).tensors), generator.choice(targets))
-        translate(fitted.tensors, fitted.way_out())
+        layout, spec, _ = fit(source, generator.choice(targets))
+        validate(remap_to_layout(to_model(source).zero_padded(spec), layout))
 
     return attempt
 

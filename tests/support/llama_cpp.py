@@ -7,7 +7,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 
+from tests.support.ollama import free_port, running
+
+EXACT = ("-ctk", "f32", "-ctv", "f32", "-fa", "off")  # By default, attention rounds to float16.
 IS_PRESENT = all(map(shutil.which, ("llama-tokenize", "llama-completion")))
 needs_llama_cpp = pytest.mark.skipif(
     not IS_PRESENT,
@@ -35,7 +39,20 @@ def tokenize(model, text):
 def complete(model, prompt, count, *options):
     """The greedy text after the prompt, up to `count` tokens or a stop token. Special tokens are spelled out."""
     greedy = ("-n", count, "--temp", 0, "--repeat-penalty", 1, "-no-cnv", "--no-display-prompt", "--special")
-    exact = ("-ctk", "f32", "-ctv", "f32", "-fa", "off")  # By default, attention rounds to float16.
     # It drops one newline from the end of the file, and adds two to its output.
-    text = prompted("llama-completion", model, prompt + "\n", *greedy, *exact, "--no-warmup", "-t", 1, *options)
+    text = prompted("llama-completion", model, prompt + "\n", *greedy, *EXACT, "--no-warmup", "-t", 1, *options)
     return text.removesuffix("\n\n").removesuffix(" [end of text]\n")
+
+
+def log_probabilities(model, ids, vocabulary):
+    """Of each token, after these. Skips the test where there is no llama.cpp."""
+    if not IS_PRESENT:
+        pytest.skip(needs_llama_cpp.kwargs["reason"])
+    port = free_port()
+    command = ["llama-server", "-m", model, "--port", port, "-np", 1, "-t", 1, "--no-warmup", *EXACT]
+    with running(command, f"http://127.0.0.1:{port}") as client:
+        # The first token is whole text, or its probabilities would be held back with it.
+        request = {"prompt": ids, "n_predict": 1, "n_probs": vocabulary, "temperature": 0, "grammar": 'root ::= "a"'}
+        (first, *_) = client.post("/completion", json=request).json()["completion_probabilities"]
+    found = {entry["id"]: entry["logprob"] for entry in first["top_logprobs"]}
+    return torch.tensor([found[id_] for id_ in range(vocabulary)])

@@ -11,8 +11,8 @@ from llms_from_scratch.ch04 import GPTModel, generate_text_simple
 import convert
 from convert import check, pipeline
 from convert.config.compose import compose
-from convert.families.llama.gguf import GGUFLlama
-from convert.stages.probes import ENGLISH
+from convert.layouts.gguf import GGUFLayout
+from convert.verification.probes import ENGLISH
 from tests.support import llama_cpp
 from tests.support.commands import NOTEBOOK_SAMPLE, imported
 from tests.support.hub import REPO
@@ -115,8 +115,8 @@ def test_a_missing_permutation_or_a_wrong_rope_base_is_caught(dtype, tmp_path, e
     edit_table(lambda rules: [rule.pop("ops", None) for rule in rules.values()], "llama-gguf")
     assert "at layer 0" in refused(*arguments)
     edit_table(table="llama-gguf")
-    config = GGUFLlama.config
-    monkeypatch.setattr(GGUFLlama, "config", lambda *both: config(*both) | {"llama.rope.freq_base": 10010.0})
+    config = GGUFLayout.config
+    monkeypatch.setattr(GGUFLayout, "config", lambda *both: config(*both) | {"llama.rope.freq_base": 10010.0})
     assert "Verification failed" in refused(*arguments)
 
 

@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 import convert
 from convert.errors import ConvertError
-from convert.sources.local import LocalRepo
+from convert.sources.repo import LocalRepo
 from convert.text.bundle import bundle
 from convert.text.files import tokenizer_files
 from tests.support.models import END, edit_json, hf_model, read_json, save

@@ -4,10 +4,10 @@ from tokenizers import processors
 from transformers import AutoTokenizer
 
 from convert.errors import ConvertError
-from convert.sources.local import LocalRepo
+from convert.sources.repo import LocalRepo
 from convert.text.bundle import bundle
-from convert.text.chat import ALPACA, load_chat_template
-from convert.text.tokenizer import load_tokenizer
+from convert.text.chat.templates import ALPACA, load_chat_template
+from convert.text.tokenizer.reader import load_tokenizer
 from tests.support.models import END, byte_tokenizer, edit_json
 from tests.support.vocabularies import put_json
 

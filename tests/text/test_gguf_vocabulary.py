@@ -16,12 +16,12 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from convert.config.compose import compose
 from convert.errors import ConvertError
 from convert.sources.hub import HubRepo
-from convert.sources.local import LocalRepo
-from convert.text.bpe import LLAMA3_SPLIT, QWEN_SPLIT
+from convert.sources.repo import LocalRepo
 from convert.text.bundle import bundle
-from convert.text.chat import ALPACA
-from convert.text.gguf_splitting import AddedTokens
-from convert.text.gguf_vocabulary import KEY, tokenizer_from_metadata, vocabulary_metadata
+from convert.text.chat.templates import ALPACA
+from convert.text.gguf.splitting import AddedTokens
+from convert.text.gguf.vocabulary import KEY, tokenizer_from_metadata, vocabulary_metadata
+from convert.text.tokenizer.bpe import LLAMA3_SPLIT, QWEN_SPLIT
 from tests.support import vocabularies
 from tests.support.llama_cpp import needs_llama_cpp, tokenize
 from tests.support.models import END, byte_tokenizer

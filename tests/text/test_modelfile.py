@@ -10,7 +10,7 @@ from tokenizers import processors
 from transformers import AutoTokenizer
 
 import convert
-from convert.text.chat import ALPACA
+from convert.text.chat.templates import ALPACA
 from tests.support import llama_cpp
 from tests.support.llama_cpp import needs_llama_cpp
 from tests.support.models import END, byte_tokenizer, edit_json, save, scripted

@@ -13,8 +13,9 @@ from transformers import AutoTokenizer
 
 import convert
 from convert.errors import ConvertError, describe
-from convert.sources.local import LocalRepo
-from convert.text.tokenizer import NoTokenizer, load_tokenizer
+from convert.sources.repo import LocalRepo
+from convert.text.files import NoTokenizer
+from convert.text.tokenizer.reader import load_tokenizer
 from tests.support.models import END, edit_json, hf_model, read_json, save, state_dict
 from tests.support.vocabularies import ROOM, ROUTES, definition, merges, pieces, put_json, ranks, word_pieces
 
@@ -164,7 +165,9 @@ def test_half_a_vocabulary_fails_the_run(tmp_path, refused):
 
 
 def test_a_fault_of_ours_is_not_blamed_on_the_file(source, monkeypatch):
-    monkeypatch.setattr("convert.text.definition.Tokenizer", object)  # As after a change of the library's API.
+    monkeypatch.setattr(
+        "convert.text.tokenizer.definition.Tokenizer", object
+    )  # As after a change of the library's API.
     with pytest.raises(AttributeError) as caught:
         load_tokenizer(LocalRepo(source))
     assert "Unexpected" in describe(caught.value)

@@ -1,0 +1,77 @@
+"""Everything that a conversion will write. It is made from headers and small files alone."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from convert.config.settings import Settings
+from convert.families.family import Checkpoint
+from convert.files.disk import Json, json_bytes
+from convert.formats.registry import Format, format_named
+from convert.layouts.layout import Layout
+from convert.model.weights import Model
+from convert.sources.repo import Repo
+from convert.tensors.encodings import Encoded, Encoding
+from convert.tensors.precision import Precision
+from convert.text.bundle import Bundle
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    settings: Settings
+    source: Checkpoint
+    repo: Repo  # The source's own files.
+    model: Model  # Within the target's limits.
+    layout: Layout
+    approximations: Json  # The fields in which the model no longer says what the source does.
+    precision: Precision
+    exact_encoding: Encoding  # The narrowest that loses nothing: what dtype=source means.
+    rules: list[list[str]]  # Those of the first layer, as rows of a table.
+    tensors: dict[str, Encoded]
+    text: Bundle
+    assumed: list[str]
+    left_out: list[str]
+    notes: list[str]
+    # The target adds these.
+    weights_file: str = ""
+    metadata: Json = field(default_factory=dict)  # What goes inside that file.
+    files: dict[str, bytes] = field(default_factory=dict)  # And those beside it.
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.precision.encoding
+
+    @property
+    def config(self) -> Json:
+        return self.layout.config(self.model.spec, self.model.is_tied)
+
+    @property
+    def format(self) -> Format:
+        return format_named(str(self.settings.format))
+
+    @cached_property
+    def shards(self) -> dict[str, dict[str, Encoded]]:
+        if self.settings.shard_bytes is None:
+            return {self.weights_file: self.tensors}
+        from huggingface_hub import split_state_dict_into_shards_factory
+
+        split = split_state_dict_into_shards_factory(
+            self.tensors,
+            get_storage_size=lambda tensor: tensor.nbytes,
+            filename_pattern=self.weights_file.replace(".", "{suffix}."),
+            max_shard_size=self.settings.shard_bytes,
+        )
+        return {file: {name: self.tensors[name] for name in names} for file, names in split.filename_to_tensors.items()}
+
+    @cached_property
+    def payload(self) -> list[Encoded]:
+        return [tensor for shard in self.shards.values() for tensor in self.format.payload(shard)]
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.nbytes for tensor in self.payload)
+
+    @cached_property
+    def small_files(self) -> dict[str, bytes]:
+        weight_map = {name: file for file, shard in self.shards.items() for name in shard}
+        index = {"metadata": {"total_size": self.size}, "weight_map": weight_map}
+        return ({f"{self.weights_file}.index.json": json_bytes(index)} if len(self.shards) > 1 else {}) | self.files

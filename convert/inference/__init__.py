@@ -1,1 +1,0 @@
-"""Running a model: the shared decoder, streamed weights, devices and CPU kernels."""

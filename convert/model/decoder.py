@@ -1,0 +1,180 @@
+"""Every family's model, under the book's state-dict keys. It serves the sample and convert.load."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from convert.model import rope
+from convert.model.architecture import ACTIVATIONS, Architecture
+from convert.model.rope import Rotation
+
+
+class Linear(nn.Linear):
+    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
+        super().__init__(inputs, outputs, bias, device="meta")
+
+    def reset_parameters(self) -> None:
+        if not self.weight.is_meta:
+            super().reset_parameters()
+
+
+def blank(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape, device="meta"))
+
+
+def embedding(count: int, width: int) -> nn.Embedding:
+    return nn.Embedding(count, width, _weight=blank(count, width))
+
+
+class KVCache:
+    """One layer's keys and values for up to `capacity` tokens."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.length = capacity, 0
+
+    def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        batch, heads, count, width = keys.shape
+        if self.length == 0:
+            self._keys, self._values = (keys.new_empty(batch, heads, self.capacity, width) for _ in range(2))
+        start, self.length = self.length, self.length + count
+        self._keys[:, :, start : self.length] = keys
+        self._values[:, :, start : self.length] = values
+        return self._keys[:, :, : self.length], self._values[:, :, : self.length]
+
+
+class Norm(nn.Module):
+    def __init__(self, width: int, spec: Architecture) -> None:
+        super().__init__()
+        self.key, self.epsilon = spec.structure.norm_key, spec.epsilon
+        self.register_parameter(self.key, blank(width))
+        self.shift = blank(width) if spec.structure.is_gpt2 else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        scale = getattr(self, self.key)
+        if self.shift is None:
+            return F.rms_norm(x, x.shape[-1:], scale, self.epsilon)
+        return F.layer_norm(x, x.shape[-1:], scale, self.shift, self.epsilon)
+
+
+class Attention(nn.Module):
+    def __init__(self, spec: Architecture) -> None:
+        super().__init__()
+        self.spec, width = spec, spec.emb_dim
+        self.W_query = Linear(width, spec.n_heads * spec.head_dim, spec.qkv_bias)
+        self.W_key, self.W_value = (Linear(width, spec.n_kv_groups * spec.head_dim, spec.qkv_bias) for _ in "kv")
+        self.out_proj = Linear(spec.n_heads * spec.head_dim, width, bias=spec.structure.is_gpt2)
+        if spec.structure.qk_norm:
+            self.q_norm, self.k_norm = Norm(spec.head_dim, spec), Norm(spec.head_dim, spec)
+
+    def forward(self, x: Tensor, rotation: Rotation | None, cache: KVCache | None) -> Tensor:
+        by_head = (*x.shape[:2], -1, self.spec.head_dim)
+        query, keys, values = (w(x).view(by_head).transpose(1, 2) for w in (self.W_query, self.W_key, self.W_value))
+        if self.spec.structure.qk_norm:
+            query, keys = self.q_norm(query), self.k_norm(keys)
+        if rotation:
+            query, keys = rope.rotate(query, rotation), rope.rotate(keys, rotation)
+        if cache is not None:
+            keys, values = cache.extend(keys, values)
+        new, seen = query.shape[2], keys.shape[2]
+        visible = query.new_ones(new, seen, dtype=torch.bool).tril(seen - new) if 1 < new < seen else None
+        dropout, is_grouped = self.spec.drop_rate if self.training else 0, keys.shape[1] != query.shape[1]
+        mixed = F.scaled_dot_product_attention(
+            query, keys, values, visible, dropout, new == seen, enable_gqa=is_grouped
+        )
+        return self.out_proj(mixed.transpose(1, 2).flatten(2))
+
+
+class PlainMLP(nn.Module):
+    def __init__(self, spec: Architecture) -> None:
+        super().__init__()
+        width, hidden, self.activate = spec.emb_dim, spec.hidden_dim, ACTIVATIONS[spec.activation]
+        self.layers = nn.ModuleDict({"0": Linear(width, hidden, bias=True), "2": Linear(hidden, width, bias=True)})
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers["2"](self.activate(self.layers["0"](x)))
+
+
+class GatedMLP(nn.Module):
+    def __init__(self, spec: Architecture) -> None:
+        super().__init__()
+        width, hidden, self.activate = spec.emb_dim, spec.hidden_dim, ACTIVATIONS[spec.activation]
+        self.fc1, self.fc2, self.fc3 = Linear(width, hidden), Linear(width, hidden), Linear(hidden, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.fc3(self.activate(self.fc1(x)) * self.fc2(x))
+
+
+class Experts(nn.Module):
+    def __init__(self, spec: Architecture) -> None:
+        super().__init__()
+        self.spec, wide = spec, (spec.emb_dim, spec.hidden_dim)
+        self.gate = Linear(spec.emb_dim, spec.n_experts)
+        self.fc1, self.fc2, self.fc3 = (
+            nn.ModuleList(Linear(*sizes) for _ in range(spec.n_experts)) for sizes in (wide, wide, wide[::-1])
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens, activate = x.flatten(0, 1), ACTIVATIONS[self.spec.activation]
+        weights, chosen = self.gate(tokens).softmax(-1, torch.float32).topk(self.spec.experts_per_token)
+        if self.spec.normalises_experts:
+            weights = weights / weights.sum(-1, keepdim=True)
+        y = torch.zeros_like(tokens)
+        for expert in chosen.unique().tolist():
+            rows, places = torch.where(chosen == expert)
+            output = self.fc3[expert](activate(self.fc1[expert](tokens[rows])) * self.fc2[expert](tokens[rows]))
+            y = y.index_add(0, rows, output * weights[rows, places, None].to(x.dtype))
+        return y.view_as(x)
+
+
+class Block(nn.Module):
+    def __init__(self, spec: Architecture) -> None:
+        super().__init__()
+        mlp = Experts if spec.n_experts else PlainMLP if spec.structure.is_gpt2 else GatedMLP
+        self.att, self.ff, self.drop_rate = Attention(spec), mlp(spec), spec.drop_rate
+        self.norm1, self.norm2 = Norm(spec.emb_dim, spec), Norm(spec.emb_dim, spec)
+
+    def forward(self, x: Tensor, rotation: Rotation | None, cache: KVCache | None) -> Tensor:
+        x = x + F.dropout(self.att(self.norm1(x), rotation, cache), self.drop_rate, self.training)
+        return x + F.dropout(self.ff(self.norm2(x)), self.drop_rate, self.training)
+
+
+class Decoder(nn.Module):
+    """Token ids (batch, token) to logits (batch, token, vocabulary). It has no storage until `adopt`."""
+
+    def __init__(self, spec: Architecture) -> None:
+        super().__init__()
+        self.spec = spec
+        self.tok_emb = embedding(spec.vocab_size, spec.emb_dim)
+        if spec.structure.is_gpt2:
+            self.pos_emb = embedding(spec.context_length, spec.emb_dim)
+        else:
+            self.frequencies = rope.frequencies(spec.head_dim, spec.rope_base, spec.rope_scaling)
+        self.trf_blocks = nn.ModuleList(Block(spec) for _ in range(spec.n_layers))
+        self.final_norm = Norm(spec.emb_dim, spec)
+        self.out_head = Linear(spec.emb_dim, len(spec.labels) or spec.vocab_size, spec.head_bias)
+
+    def forward(self, ids: Tensor, cache: list[KVCache] | None = None, only_last: bool = False) -> Tensor:
+        start = cache[0].length if cache else 0
+        x, positions, rotation = self.tok_emb(ids), torch.arange(start, start + ids.shape[1], device="cpu"), None
+        if self.spec.structure.is_gpt2:
+            x = F.dropout(x + self.pos_emb(positions.to(ids.device)), self.spec.drop_rate, self.training)
+        else:
+            rotation = rope.rotation(positions, self.frequencies, like=x)
+        for layer, block in enumerate(self.trf_blocks):
+            x = block(x, rotation, cache[layer] if cache else None)
+        return self.out_head(self.final_norm(x[:, -1:] if only_last else x))
+
+    def new_cache(self, capacity: int) -> list[KVCache]:
+        return [KVCache(capacity) for _ in self.trf_blocks]
+
+    def adopt(self, tensors: Mapping[str, Tensor]) -> "Decoder":
+        """Take these tensors as they are, without a copy. One given under two names stays one parameter."""
+        parameters, names = {}, dict(self.named_parameters())
+        for name, tensor in tensors.items():
+            if id(tensor) not in parameters:
+                parameters[id(tensor)] = nn.Parameter(tensor) if name in names else nn.Buffer(tensor)
+            owner, _, attribute = name.rpartition(".")
+            setattr(self.get_submodule(owner), attribute, parameters[id(tensor)])
+        return self.eval()

@@ -1,0 +1,93 @@
+"""What PEFT makes of an adapter's config. Modules go by their whole names in the model that it wrapped."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from convert.errors import ConvertError
+from convert.files.disk import Json
+
+# Each is honoured, shows in the saved tensors, or mattered only in training. Any other that is set is refused.
+UNDERSTOOD = (
+    *("r", "lora_alpha", "rank_pattern", "alpha_pattern", "use_rslora", "fan_in_fan_out", "modules_to_save"),
+    *("base_model_name_or_path", "revision", "target_modules", "exclude_modules", "layers_to_transform"),
+    *("layers_pattern", "bias", "lora_dropout", "inference_mode", "auto_mapping", "peft_version", "eva_config"),
+    *("megatron_core", "qalora_group_size", "runtime_config"),
+)
+CHOICES = {
+    "peft_type": ("LORA",),
+    "task_type": (None, "CAUSAL_LM", "SEQ_CLS"),
+    "init_lora_weights": (None, True, False, "gaussian", "eva", "orthogonal"),  # The others also change the base.
+}
+
+
+class LoraConfig:
+    def __init__(self, saved: Json) -> None:
+        self._saved = saved
+        refused = [key for key, choices in CHOICES.items() if saved.get(key) not in choices]
+        refused += [key for key, value in saved.items() if value and key not in (*UNDERSTOOD, *CHOICES)]
+        if refused:
+            raise ConvertError(
+                f"The adapter has {refused[0]}={str(saved.get(refused[0]))[:80]}, which is not merged here.\n"
+                "Merge it with PEFT's merge_and_unload, save that model, and convert it."
+            )
+
+    def get(self, key: str) -> Any:
+        return self._saved.get(key)
+
+    def targets(self, module: str, is_linear: bool) -> bool:
+        """Does this module get LoRA factors? The head does not count as linear."""
+        wanted = self.get("target_modules")
+        with _parsing("target_modules"):
+            if _is_named(module, self.get("exclude_modules")) or self.trains_copy_of(f"{module}.weight"):
+                return False
+            if isinstance(wanted, str) and wanted.lower() == "all-linear":
+                return is_linear
+            if isinstance(wanted, str) or module in (wanted or ()):
+                return _is_named(module, wanted)
+            return _is_named(module, wanted) and self._transforms_layer_of(module)
+
+    def trains_copy_of(self, tensor: str) -> bool:
+        """Is its module trained whole, as a copy, so that nothing stays tied to it?"""
+        with _parsing("modules_to_save"):
+            return any(f".{module}." in f".{tensor}" for module in self.get("modules_to_save") or ())
+
+    def scale(self, module: str, saved_rank: int) -> float:
+        rank, alpha = (
+            self._value_for(module, "rank_pattern", "r"),
+            self._value_for(module, "alpha_pattern", "lora_alpha"),
+        )
+        if rank != saved_rank:
+            raise ConvertError(f"The adapter's config gives {module} the rank {rank:g}, and its tensors {saved_rank}.")
+        return alpha / (math.sqrt(rank) if self.get("use_rslora") else rank)
+
+    def _transforms_layer_of(self, module: str) -> bool:
+        layers = self.get("layers_to_transform")
+        if layers in (None, []):
+            return True
+        layer = re.search(r"\.(\d+)\.", module)
+        return bool(layer and int(layer[1]) in (layers if isinstance(layers, list) else [layers]))
+
+    def _value_for(self, module: str, patterns: str, default: str) -> float:
+        with _parsing(f"{default} or {patterns}"):
+            for pattern, value in dict(self.get(patterns) or {}).items():
+                if re.fullmatch(rf"(.*\.)?({pattern})", module):
+                    return float(value)
+            return float(self._saved.get(default, 8))
+
+
+def _is_named(module: str, names: str | list[str] | None) -> bool:
+    """A text is a pattern for the whole name, and a list holds its endings."""
+    if isinstance(names, str):
+        return bool(re.fullmatch(names, module))
+    return any(f".{module}".endswith(f".{name}") for name in names or ())
+
+
+@contextmanager
+def _parsing(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except (re.error, TypeError, ValueError) as error:
+        raise ConvertError(f"The adapter's {setting} is malformed: {error}") from error

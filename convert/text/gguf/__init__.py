@@ -1,0 +1,1 @@
+"""The tokenizer, templates and generation settings as llama.cpp and Ollama take them."""

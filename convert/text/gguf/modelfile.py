@@ -1,0 +1,45 @@
+"""The Modelfile with which Ollama runs a GGUF file as transformers runs the source."""
+
+from convert.text.bundle import Bundle
+from convert.text.gguf.go_template import RAW, go_template
+from convert.text.gguf.settings import PARAMETERS, sampling, stop_ids, stop_strings
+
+RAW_LENGTH = 256  # As in a pipeline. A base model seldom stops, and Ollama would go on for ten contexts.
+
+
+def modelfile(text: Bundle, weights_file: str, context_length: int, oldest_ollama: str | None = None) -> str:
+    template, _ = _template(text)
+    values = sampling(text)
+    if template == RAW:
+        values.setdefault("max_new_tokens", RAW_LENGTH)
+    lines = [
+        f"FROM ./{weights_file}",
+        f'TEMPLATE """{template}"""',
+        *(f'PARAMETER stop """{stop}"""' for stop in _stops(text) if _is_quotable(stop)),
+        *(f"PARAMETER {PARAMETERS[key].ollama} {value}" for key, value in values.items()),
+    ]
+    if values["repetition_penalty"] != 1:
+        lines.append(f"PARAMETER repeat_last_n {context_length}")  # As in transformers. Ollama 0.24 takes -1 for none.
+    if oldest_ollama:
+        lines += [f"# This model needs Ollama {oldest_ollama} or newer.", f"REQUIRES {oldest_ollama}.0"]
+    return "\n".join(lines) + "\n"
+
+
+def modelfile_notes(text: Bundle) -> list[str]:
+    """What the Modelfile cannot express."""
+    lost = [f"a Modelfile cannot spell the stop token {stop!r}" for stop in _stops(text) if not _is_quotable(stop)]
+    return _template(text)[1] + lost
+
+
+def _template(text: Bundle) -> tuple[str, list[str]]:
+    return go_template(text.chat_template, text.tokenizer) if text.chat_template and text.tokenizer else (RAW, [])
+
+
+def _stops(text: Bundle) -> list[str]:
+    tokens = [text.tokenizer.decode([id_]) for id_ in stop_ids(text)] if text.tokenizer else []
+    return list(dict.fromkeys(tokens + stop_strings(text)))
+
+
+def _is_quotable(stop: str) -> bool:
+    """A Modelfile has no escapes."""
+    return bool(stop) and '"""' not in stop and stop.replace("\n", "").isprintable()

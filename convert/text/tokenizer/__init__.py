@@ -1,0 +1,1 @@
+"""Reading a tokenizer from its files, choosing among several, and shipping one."""

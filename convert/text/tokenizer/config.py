@@ -1,0 +1,85 @@
+"""What the files beside a vocabulary say about it, read in transformers' order."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from convert.files.disk import Json
+from convert.text.files import ADDED_TOKENS, GENERATION, MODEL_CONFIG, SETTINGS, SPECIAL_TOKENS, Files, damaged
+from convert.text.privacy import SECRET, shareable
+
+GENERIC = "PreTrainedTokenizerFast"  # Takes tokenizer.json as it is, in transformers 4 and 5.
+ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
+CLASS_OF_MODEL = {"gpt2": "GPT2Tokenizer", "qwen3": "Qwen2Tokenizer", "qwen3_moe": "Qwen2Tokenizer"}
+
+
+@dataclass(frozen=True)
+class TokenizerConfig:
+    options: Json  # tokenizer_config.json with special_tokens_map.json.
+    stated_class: str | None
+    automatic_class: str | None  # What AutoTokenizer picks for this type of model.
+    roles: dict[str, str | None]  # None where the files say that there is no such token.
+    added: dict[str, Json]  # By their text, in the order of adding. Those that are only named have no id yet.
+    model_config: Json
+    generation: Json
+
+    @property
+    def kind(self) -> str | None:
+        """The stated class, under one name for all its spellings."""
+        if self.stated_class in (GENERIC, "PreTrainedTokenizer", "TokenizersBackend"):
+            return GENERIC
+        return self.stated_class and self.stated_class.removesuffix("Fast")
+
+    def ids(self, key: str) -> list[int]:
+        return id_list(self.generation.get(key)) or id_list(self.model_config.get(key))
+
+
+def read_config(files: Files, model_config: Json | None = None) -> TokenizerConfig:
+    if model_config is None:
+        model_config = files.json(MODEL_CONFIG)
+    options, older = shareable(files.json(SETTINGS)), shareable(files.json(SPECIAL_TOKENS))
+    options = older | options if "added_tokens_decoder" in options else options | older
+    stated = options.get("tokenizer_class") or model_config.get("tokenizer_class")
+    if not isinstance(stated, str | None):
+        raise damaged(files, SETTINGS, "tokenizer_class is not a name")
+    custom = [key for key, value in options.items() if key.endswith("_token") and isinstance(value, str | dict)]
+    roles = {key: _token(files, options[key]) if options[key] else None for key in (*ROLES, *custom) if key in options}
+    extra = options.get("extra_special_tokens") or options.get("additional_special_tokens") or []
+    if not isinstance(extra, list | dict):
+        raise damaged(files, SETTINGS, "its extra special tokens are not a list")
+    named = [*filter(None, roles.values())]
+    named += [_token(files, token) for token in (extra.values() if isinstance(extra, dict) else extra)]
+    added = {token["content"]: token for token in _numbered_tokens(files, options)}
+    for token in named:
+        added[token["content"]] = token | added.get(token["content"], {}) | {"special": True}
+    return TokenizerConfig(
+        options=options,
+        stated_class=stated,
+        automatic_class=CLASS_OF_MODEL.get(str(model_config.get("model_type"))),
+        roles={key: token["content"] if token else None for key, token in roles.items()},
+        added=added,
+        model_config=model_config,
+        generation=files.json(GENERATION),
+    )
+
+
+def id_list(value: Any) -> list[int]:
+    return [id_ for id_ in (value if isinstance(value, list) else [value]) if type(id_) is int]
+
+
+def _numbered_tokens(files: Files, options: Json) -> list[Json]:
+    older, decoder = files.json(ADDED_TOKENS), options.get("added_tokens_decoder") or {}
+    if not all(type(id_) is int for id_ in older.values()):
+        raise damaged(files, ADDED_TOKENS, "it does not map tokens to ids")
+    if not isinstance(decoder, dict) or not all(map(str.isdecimal, decoder)):
+        raise damaged(files, SETTINGS, "added_tokens_decoder does not map ids to tokens")
+    tokens = [{"content": text, "id": id_} for text, id_ in older.items() if not SECRET.search(text)]
+    tokens += [_token(files, token) | {"id": int(id_)} for id_, token in decoder.items()]
+    return sorted(tokens, key=lambda token: token["id"])
+
+
+def _token(files: Files, saved: Any) -> Json:
+    token = saved if isinstance(saved, dict) else {"content": saved}
+    if not isinstance(token.get("content"), str):
+        raise damaged(files, SETTINGS, f"{saved!r:.40} is not a token")
+    return token

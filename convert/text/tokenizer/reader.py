@@ -1,0 +1,132 @@
+"""A checkpoint's own tokenizer, from its own files: tiktoken for GPT-2's vocabulary, tokenizers for any other."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import tokenizers
+
+from convert.errors import first_line
+from convert.sources.repo import Repo
+from convert.text.chat import templates
+from convert.text.files import VOCAB, Files, NoTokenizer, is_about_the_data
+from convert.text.tokenizer import gpt2
+from convert.text.tokenizer.config import TokenizerConfig, id_list, read_config
+from convert.text.tokenizer.definition import CLASS_ROLES, END_OF_TEXT, GPT2, define
+
+USUAL = {
+    "bos_token": ("<|begin_of_text|>", "<s>", "<bos>", "[BOS]", "<|startoftext|>", END_OF_TEXT),
+    "eos_token": (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<|im_end|>", "<|eot_id|>", "<|eom_id|>"),
+    "pad_token": ("<pad>", "[PAD]", "<|pad|>", "<|finetune_right_pad_id|>"),
+}
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    encode: Callable[[str], list[int]]
+    encode_bare: Callable[[str], list[int]]  # Puts no start or end token around the text.
+    decode: Callable[[Sequence[int]], str]
+    size: int
+    start_ids: list[int]  # What stands for an empty prompt.
+    stop_ids: list[int]
+    special: dict[str, int]  # The tokens that stand outside ordinary text.
+    roles: dict[str, str]  # "eos_token" and the like, each to its text.
+    kind: str  # The class of transformers that reads it.
+    chat_template: str | None
+    definition: Callable[[], str] | None = None  # Its whole pipeline, as tokenizer.json spells it.
+
+    def render_chat(self, message: str) -> list[int]:
+        """One user's message, up to where the answer begins. The template writes any start token itself."""
+        return self.encode_bare(templates.render(self.chat_template, message, self.roles))
+
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The ids that `encode` puts before a text, and those after it."""
+        around, framed = self.encode(""), self.encode("a")
+        count = next((index for index, id_ in enumerate(around) if id_ != framed[index]), len(around))
+        return around[:count], around[count:]
+
+
+def load_tokenizer(repo: Repo) -> Tokenizer:
+    """Raises NoTokenizer if there is none of a kind that is read here, and ConvertError if it is damaged."""
+    files = Files.of(repo)
+    return read_tokenizer(files, read_config(files))
+
+
+def read_tokenizer(files: Files, settings: TokenizerConfig) -> Tokenizer:
+    encode: Callable[[str], list[int]]
+    encode_bare: Callable[[str], list[int]]
+    definition: Callable[[], str]
+    if gpt2.is_stock(files, settings):
+        vocabulary = files.read(VOCAB)
+        encode = encode_bare = partial(_encode_gpt2, vocabulary)
+        decode = partial(_decode_gpt2, vocabulary)
+        kind, size, special = GPT2, gpt2.END_ID + 1, {END_OF_TEXT: gpt2.END_ID}
+        definition = partial(_definition, files, settings)
+    else:
+        inner, kind = define(files, settings)
+        encode, encode_bare = partial(_encode, inner, True), partial(_encode, inner, False)
+        decode = partial(inner.decode, skip_special_tokens=False)
+        size, special = max(inner.get_vocab().values(), default=-1) + 1, _special_tokens(inner)
+        definition = inner.to_str
+    roles, stops = assign_roles(kind, settings, special)
+    starts = [special[roles["bos_token"]]] if "bos_token" in roles else settings.ids("bos_token_id") + stops
+    return Tokenizer(
+        encode=encode,
+        encode_bare=encode_bare,
+        decode=lambda ids: decode(list(ids)),
+        size=size,
+        start_ids=[id_ for id_ in starts if 0 <= id_ < size][:1],
+        stop_ids=stops,
+        special=special,
+        roles=roles,
+        kind=kind,
+        chat_template=templates.default_template(files),
+        definition=definition,
+    )
+
+
+def _definition(files: Files, settings: TokenizerConfig) -> str:
+    return define(files, settings)[0].to_str()
+
+
+def _encode_gpt2(vocabulary: bytes, text: str) -> list[int]:
+    return gpt2.encoding(vocabulary).encode(text, allowed_special="all")
+
+
+def _decode_gpt2(vocabulary: bytes, ids: list[int]) -> str:
+    return gpt2.encoding(vocabulary).decode([id_ for id_ in ids if id_ <= gpt2.END_ID])
+
+
+def _encode(inner: tokenizers.Tokenizer, framed: bool, text: str) -> list[int]:
+    try:
+        return inner.encode(text, add_special_tokens=framed).ids
+    except Exception as error:
+        if is_about_the_data(error):  # A word that it lacks, and no token for unknown words.
+            raise NoTokenizer(f"the tokenizer cannot encode the text ({first_line(error)})") from error
+        raise
+
+
+def _special_tokens(inner: tokenizers.Tokenizer) -> dict[str, int]:
+    return {token.content: id_ for id_, token in sorted(inner.get_added_tokens_decoder().items())}
+
+
+def assign_roles(kind: str, settings: TokenizerConfig, special: dict[str, int]) -> tuple[dict[str, str], list[int]]:
+    """Each role's token, and every id that ends a text."""
+    stated = {**CLASS_ROLES.get(kind, {}), **settings.roles}
+    roles = {role: text for role, text in stated.items() if text is not None and text in special}
+    usual = {role: [text for text in USUAL[role] if text in special] for role in USUAL}
+    by_id = {id_: text for text, id_ in special.items()}
+    is_bare = roles.keys() <= {"pad_token", "unk_token"}  # A tokenizer.json by itself names no roles.
+    if is_bare:
+        for role in USUAL.keys() - settings.roles.keys():
+            if found := [by_id[id_] for id_ in settings.ids(f"{role}_id") if id_ in by_id] + usual[role]:
+                roles[role] = found[0]
+
+    own = [special[roles["eos_token"]]] if "eos_token" in roles else []
+    stops = settings.ids("eos_token_id")
+    # A config class has default ids, which stay behind when a model is trained with another tokenizer.
+    if own and stops == id_list(settings.model_config.get("eos_token_id")) and not by_id.keys() & stops:
+        stops = []
+    if is_bare and not stops:
+        stops = [special[text] for text in usual["eos_token"]]
+    return roles, list(dict.fromkeys(stops + own))

@@ -1,0 +1,70 @@
+"""Holds two reference passes against each other."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+import torch
+from torch import Tensor
+
+from convert.errors import ConvertError, first_line, is_out_of_memory
+from convert.files.disk import Json
+from convert.verification.probes import Probe
+from convert.verification.reference import Reference
+
+TOLERANCE = 1e-4  # Of the largest value that a token has had so far.
+
+
+def compare_states(source: Reference, artifact: Reference, probe: Probe, is_shifted: bool) -> tuple[Json, Tensor]:
+    """The errors, and the artifact's logits. Raises at the first place past the tolerance."""
+    names = ["the embeddings", *(f"layer {n}" for n in range(len(source.config.layers))), "the final norm and head"]
+    worst, scale = 0.0, torch.tensor(0.0)
+    for name, want, got in zip_longest(names, source.states(probe.ids, probe.positions), _states(artifact, probe)):
+        if want is None or got is None or want.shape != got.shape:
+            raise failure("the artifact has other sizes than the source")
+        largest = largest_in_rows(want).clamp(min=1e-30)
+        if not largest.isfinite().all():
+            raise ConvertError(f"The source itself computes NaN or infinity at {name}, so it cannot be verified.")
+        # A layer that cancels a huge activation keeps that activation's rounding noise. Logits have their own scale.
+        scale = largest if name == names[-1] else torch.maximum(scale, largest)
+        if is_shifted and name == names[-1]:  # A constant in every logit changes no probability.
+            got = got + (want - got).mean(-1, keepdim=True)
+        errors = largest_in_rows(want, got)
+        if not (error := float((errors / scale).max())) <= TOLERANCE:
+            figures = f"relative error {error:.2g}, tolerance {TOLERANCE:g}"
+            raise failure(f"the artifact first diverges from the source at {name} ({figures})")
+        worst = max(worst, error)
+    return {"logit_error": float(errors.max()), "relative_error": worst}, got
+
+
+def _states(artifact: Reference, probe: Probe) -> Iterator[Tensor]:
+    try:
+        yield from artifact.states(probe.ids, probe.positions)
+    except (KeyError, ValueError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise failure(f"the artifact does not run ({first_line(error)})") from error
+
+
+def compare_rows(source: Reference, artifact: Reference) -> None:
+    for want, got in zip(source.sparsely_used(), artifact.sparsely_used(), strict=True):
+        if want.shape != got.shape or not all(want.rows(rows).equal(got.rows(rows)) for rows in want.blocks()):
+            raise failure(f"the rows of {got.name} differ from those of the source's {want.name}")
+
+
+def largest_in_rows(values: Tensor, less: Tensor | None = None) -> Tensor:
+    """In magnitude. A few rows at a time, since a copy of a large vocabulary's logits would double their memory."""
+    parts = values.split(8) if less is None else map(torch.sub, values.split(8), less.split(8))
+    return torch.cat([part.abs().amax(-1) for part in parts])
+
+
+def difference(expected: Tensor, found: Tensor) -> Json:
+    return {
+        "logit_error": float(largest_in_rows(found, expected).max()),
+        "same_top_token": float((found.argmax(-1) == expected.argmax(-1)).float().mean()),
+    }
+
+
+def failure(finding: str) -> ConvertError:
+    return ConvertError(
+        f"Verification failed: {finding}.\nNothing was published. If you changed a table, see its rules for that part."
+    )

@@ -1,0 +1,102 @@
+"""What verification feeds a model: seeded ids, and plain English, on which a trained model shows its head count."""
+
+import math
+import random
+import unicodedata
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from convert.errors import ConvertError
+from convert.model.architecture import Architecture
+from convert.text.files import NoTokenizer
+from convert.text.tokenizer.reader import Tokenizer
+from convert.verification.reference import Reference
+
+PROBE_TOKENS = 32
+ENGLISH = (
+    "The old woman lived in a small house at the end of the road. Every morning she got up early, made a cup of tea "
+    "and went out into the garden. When her son came to see her, he asked if she would like to move to the city. "
+    "The old woman thought about it for a long time, and then she told her son that she was happy in the small house "
+    "at the end of the road."
+)
+PROBE_TEXT = f"{ENGLISH}\n\n  It's 12345.67, isn't IT?\r\n\tdef f(x_1):  return 'naïve Café' # 世界 🙂 "
+MOST_ENGLISH_TOKENS, LOSS_TOKENS, SCREENING_TOKENS = 128, 56, 24
+HEAD_DIMS = range(8, 257)
+
+
+@dataclass(frozen=True)
+class Probe:
+    ids: Tensor
+    positions: Tensor
+    english: int = 0  # How many of the first tokens are plain English.
+
+    @classmethod
+    def of_english(cls, ids: list[int]) -> "Probe":
+        return cls(torch.tensor(ids), torch.arange(len(ids)), len(ids))
+
+    def losses(self, logits: Tensor) -> Tensor:
+        rows, following = logits[: self.english - 1], self.ids[1 : self.english]
+        return torch.stack([row.logsumexp(0) - row[id_] for row, id_ in zip(rows, following, strict=True)])
+
+
+def probe(spec: Architecture, tokenizer: Tokenizer | None = None) -> Probe:
+    """Seeded ids from the whole vocabulary, at positions that reach the end of the context.
+
+    With a tokenizer, English takes the place of the first, adjacent ones, so that one pass also gives a loss.
+    """
+    vocabulary, context = spec.vocab_size, spec.context_length
+    count, generator = min(PROBE_TOKENS, context), random.Random(0)
+    ids = [*(generator.randrange(vocabulary) for _ in range(count - 1)), vocabulary - 1]
+    adjacent, english = count // 2, english_ids(tokenizer, spec)[:LOSS_TOKENS] if tokenizer else []
+    spread = [*sorted(generator.sample(range(adjacent, context - 1), count - adjacent - 1)), context - 1]
+    first = english or ids[:adjacent]
+    return Probe(torch.tensor(first + ids[adjacent:]), torch.tensor([*range(len(first)), *spread]), len(english))
+
+
+def first_disagreement(first: Tokenizer, second: Tokenizer, vocab_size: int, every_token: bool = False) -> str | None:
+    """A text for which they give different ids. It is in Unicode's usual form, as llama.cpp assumes for Qwen."""
+    known_words = first.decode(range(0, min(first.size, vocab_size), 1 + first.size // 200))
+    special = " a".join(text for text, id_ in first.special.items() if id_ < vocab_size)
+    words = (first.decode([id_]) for id_ in range(vocab_size if every_token else 0))
+    texts = (unicodedata.normalize("NFC", text) for text in (PROBE_TEXT, known_words, special, *words))
+    return next((text for text in texts if text and _encoded(first, text) != _encoded(second, text)), None)
+
+
+def _encoded(tokenizer: Tokenizer, text: str) -> list[int]:
+    try:
+        return tokenizer.encode(text)
+    except NoTokenizer:  # A list of words, with no token for the others.
+        return []
+
+
+def english_ids(tokenizer: Tokenizer, spec: Architecture) -> list[int]:
+    ids = [id_ for id_ in _encoded(tokenizer, ENGLISH) if id_ < spec.vocab_size]
+    return ids[: min(MOST_ENGLISH_TOKENS, spec.context_length)]
+
+
+def check_head_count(source: Reference, spec: Architecture, tokenizer: Tokenizer) -> bool:
+    """Refuses a count that another clearly beats. True only if it clearly beats all others."""
+
+    def losses(count: int, ids: list[int]) -> Tensor:
+        tokens = Probe.of_english(ids)
+        return tokens.losses(source.configured(n_heads=count, n_kv_heads=count).logits(tokens.ids, tokens.positions))
+
+    ids = english_ids(tokenizer, spec)
+    counts = {spec.emb_dim // size for size in HEAD_DIMS if spec.emb_dim % size == 0} | {spec.n_heads}
+    if len(counts) == 1 or len(ids) < SCREENING_TOKENS:
+        return False
+    rival = min(sorted(counts - {spec.n_heads}), key=lambda count: float(losses(count, ids[:SCREENING_TOKENS]).mean()))
+    own, other = losses(spec.n_heads, ids), losses(rival, ids)
+
+    def clearly_beats(better: Tensor, worse: Tensor) -> bool:
+        gain, noise = (worse - better).mean(), (worse - better).std() / math.sqrt(len(better))
+        return bool(better.mean() < 0.8 * math.log(spec.vocab_size) and gain > 0.1 and gain > 3 * noise)
+
+    if clearly_beats(other, own):
+        raise ConvertError(
+            f"This model was not trained with {spec.n_heads} heads: its loss on plain English is {own.mean():.2f} "
+            f"with them, and {other.mean():.2f} with {rival}.\nPass n_heads={rival}."
+        )
+    return clearly_beats(own, other)

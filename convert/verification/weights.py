@@ -1,0 +1,100 @@
+"""Weights by their raw names, for the reference pass. They stay in their file, and come a block at a time."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from convert.model.kernels import linear
+from convert.tensors.encodings import FLOAT32
+from convert.tensors.lazy import Shape, Tensors
+from convert.tensors.low_rank import LowRank
+from convert.tensors.precision import Precision, Role
+
+BLOCK_VALUES = 2**20
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Outputs by inputs, or tokens by width, however it is stored. Its rows come rounded, in float32, on the CPU."""
+
+    name: str
+    shape: Shape
+    rows: Callable[[slice], Tensor]
+
+    def blocks(self) -> Iterator[slice]:
+        height, width = self.shape
+        count = 2 * math.ceil(height * width / BLOCK_VALUES / 2)  # Equal ones, in pairs, keep the cores equally busy.
+        step = math.ceil(height / count)
+        return (slice(start, min(start + step, height)) for start in range(0, height, step))
+
+
+@dataclass(frozen=True)
+class Weights:
+    tensors: Tensors
+    device: torch.device
+    map: Callable[..., Iterator[Any]] = map  # Over blocks: a pool's, to use every core.
+    rounding: Precision = field(default_factory=Precision)
+    updates: Mapping[str, LowRank] = field(default_factory=dict)
+
+    def first_of(self, layer: str, other: str) -> str:
+        """Of two tied matrices, only one may be saved."""
+        return layer if f"{layer}.weight" in self.tensors else other
+
+    def rows(self, table: Matrix, ids: Tensor) -> Tensor:
+        return torch.cat([table.rows(slice(row, row + 1)) for row in ids.tolist()]).to(self.device)
+
+    def linear(
+        self,
+        x: Tensor,
+        layer: str,
+        has_bias: bool,
+        transposed: bool = False,
+        gains: Tensor | None = None,
+        role: Role = "layer",
+    ) -> Tensor:
+        """`gains` multiplies each output's weights, before they are rounded. A bias that was not saved is zero."""
+        # LoRA runs unmerged, as it was trained. But what gets rounded is the merged matrix.
+        apart = self.updates.get(f"{layer}.weight") if self.rounding.encoding == FLOAT32 else None
+        matrix = (replace(self, updates={}) if apart else self).matrix(layer, transposed, gains, role)
+        y = x.new_empty(len(x), matrix.shape[0])
+        if x.is_cpu:
+            parts = self.map(lambda rows: linear(x, matrix.rows(rows)), matrix.blocks())
+        else:  # Only this thread drives the device: MPS crashes under two.
+            parts = (linear(x, matrix.rows(rows).to(self.device)) for rows in matrix.blocks())
+        for rows, part in zip(matrix.blocks(), parts, strict=True):
+            y[:, rows] = part
+        if apart:
+            down, up = (_usable(factor.whole()).to(self.device, torch.float32) for factor in (apart.down, apart.up))
+            y += x @ down.T @ up.T * apart.scale * (1 if gains is None else gains.to(self.device))
+        return y + self.vector(f"{layer}.bias", gains) if has_bias and f"{layer}.bias" in self.tensors else y
+
+    def vector(self, name: str, gains: Tensor | None = None) -> Tensor:
+        values = _usable(self.tensors[name].whole())
+        values = self.rounding.of(values.shape).rounded(values if gains is None else values * gains)
+        return values.to(self.device, torch.float32)
+
+    def matrix(self, layer: str, transposed: bool = False, gains: Tensor | None = None, role: Role = "layer") -> Matrix:
+        name = f"{layer}.weight"
+        stored = self.tensors[name]
+        height, width = stored.shape[::-1] if transposed else stored.shape
+        encoding = self.rounding.of((height, width), role)
+
+        def read(rows: slice) -> Tensor:
+            box = rows, slice(0, width)
+            block = _usable(stored.read(box[::-1])).T if transposed else _usable(stored.read(box))
+            if update := self.updates.get(name):
+                up, down = update.up.whole()[rows].double(), update.down.whole().double()
+                block = block + (update.scale * up @ down).float()
+            return encoding.rounded(block if gains is None else block * gains[rows, None]).float()
+
+        return Matrix(name, (height, width), read)
+
+
+def _usable(block: Tensor) -> Tensor:
+    """OpenAI's files are misaligned, and some CPUs' matrix kernels then crash or give NaN."""
+    is_ready = block.data_ptr() % 16 == 0 and block.is_contiguous()
+    return block if is_ready else block.clone(memory_format=torch.contiguous_format)
