@@ -117,7 +117,9 @@ def test_a_copy_installed_from_git_runs_the_main_job(checkout, tmp_path):
     assert installed.returncode == 0, installed.stderr
     shutil.rmtree(checkout)
     env = {"PYTHONPATH": str(site)}
-    assert python("-c", "from convert.config.search import CONF; print(CONF)", env=env).stdout == f"{site}/convert/conf\n"
+    assert (
+        python("-c", "from convert.config.search import CONF; print(CONF)", env=env).stdout == f"{site}/convert/conf\n"
+    )
     done = python("-m", "convert", env=env)
     assert done.stdout == NOTEBOOK_SAMPLE + "\n", done.stderr
 

@@ -97,7 +97,8 @@ def _transformers(config: Json) -> Hyperparameters:
 def _llama_cpp(config: Json, fixed: Json) -> Hyperparameters:
     attention = Attention()
     if "rope.freq_base" in config:
-        plain = frequencies(config["rope.dimension_count"], config["rope.freq_base"])
+        usual_width = config["embedding_length"] // config["attention.head_count"]
+        plain = frequencies(config.get("rope.dimension_count", usual_width), config["rope.freq_base"])
         attention = Attention(plain / torch.tensor(config.get(DIVISORS, 1), dtype=torch.float64))
     return Hyperparameters(
         layers=[attention] * config["block_count"],

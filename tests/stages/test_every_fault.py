@@ -18,10 +18,12 @@ from convert.sources.checkpoint import read_raw
 from convert.sources.repo import LocalRepo
 from convert.sources.source import Source
 from tests.support.faults import change_layout, change_written
-from tests.support.models import assert_same_logits, book_model, hf_model, load_hf, randomised, save
+from tests.support.models import BOOK, assert_same_logits, book_model, hf_model, load_hf, randomised, save
 
 FAST = {"vocab_size": 257, "context_length": 44, "emb_dim": 8, "n_heads": 2, "n_layers": 2, "drop_rate": 0.0}
 ORACLES = {"native": book_model, "hf": lambda folder, _: load_hf(folder)}
+WITH_BOOK_CLASS = [name for name in FAMILIES if name in BOOK]
+WITH_GGUF = [name for name in FAMILIES if "gguf" in FAMILIES[name].layouts]
 
 
 def is_caught(source, model, family, target, **settings):
@@ -59,7 +61,7 @@ def breakages(table):
 
 
 @pytest.mark.parametrize("target", ["native", "hf"])
-@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", "qwen3_moe"])
+@pytest.mark.parametrize("family", WITH_BOOK_CLASS)
 def test_each_rule_broken_in_each_direction(family, target, edit_table, tmp_path):
     model = hf_model(family, tie_word_embeddings=False, num_hidden_layers=2)
     source = save(model, tmp_path / "source", tokenizer=False)
@@ -72,18 +74,24 @@ def test_each_rule_broken_in_each_direction(family, target, edit_table, tmp_path
     assert sum(caught) > 0.7 * len(caught)  # The rest change nothing, as transposing a vector does.
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3"])
-def test_each_rule_of_a_gguf_table_broken(family, edit_table, tmp_path):
-    model = hf_model(family, tie_word_embeddings=False, num_hidden_layers=2)
-    source, caught = save(model, tmp_path / "source"), []
-    sound = convert.run(source=source, target="gguf", out=tmp_path / "sound").files["model.gguf"]
-    for breakage in breakages(f"{family}-gguf"):
-        edit_table(breakage, f"{family}-gguf")
-        try:
-            assert convert.run(source=source, target="gguf", out="out").files["model.gguf"] == sound
-        except convert.ConvertError:
-            caught.append(breakage)
-    assert len(caught) > 20
+@pytest.mark.parametrize("family", WITH_GGUF)
+def test_each_rule_broken_on_the_way_to_gguf(family, edit_table, tmp_path):
+    model, layouts = hf_model(family, tie_word_embeddings=False, num_hidden_layers=2), FAMILIES[family].layouts
+    settings, caught = (
+        {"source": save(model, tmp_path / "source"), "target": "gguf", "sample": {"max_new_tokens": 0}},
+        [],
+    )
+    sound = convert.run(**settings, out=tmp_path / "sound").files["model.gguf"]
+    for table in [layouts["gguf"].table] + ([] if family in BOOK else [layouts["hf"].table]):
+        for breakage in breakages(table):
+            edit_table(breakage, table)
+            try:
+                caught.append(False)
+                assert convert.run(**settings, out="out").files["model.gguf"] == sound
+            except convert.ConvertError:
+                caught[-1] = True
+        edit_table(table=table)
+    assert sum(caught) > 0.7 * len(caught)
 
 
 def test_each_rule_of_the_fast_class_broken(edit_table, tmp_path):
