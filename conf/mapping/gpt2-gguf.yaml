@@ -1,4 +1,4 @@
-# GPT-2 for llama.cpp. How to read this table: docs/table.md
+# GPT-2 for llama.cpp. How to read this table: docs/contributing.md
 rules:
   - {gguf: token_embd.weight, native: tok_emb.weight}
   - {gguf: position_embd.weight, native: pos_emb.weight}

@@ -1,4 +1,4 @@
-# Llama for llama.cpp. How to read this table: docs/table.md
+# Llama for llama.cpp. How to read this table: docs/contributing.md
 rules:
   - {gguf: token_embd.weight, native: tok_emb.weight}
 

@@ -1,4 +1,4 @@
-# How to read this table: docs/table.md
+# How to read this table: docs/contributing.md
 body: model.
 
 rules:
