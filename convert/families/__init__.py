@@ -2,6 +2,7 @@
 
 from convert.families.gpt2 import GPT2
 from convert.families.llama import LLAMA
+from convert.families.qwen2 import QWEN2
 from convert.families.qwen3 import QWEN3, QWEN3_EXPERTS
 
-FAMILIES = {family.name: family for family in (GPT2, LLAMA, QWEN3, QWEN3_EXPERTS)}
+FAMILIES = {family.name: family for family in (GPT2, LLAMA, QWEN2, QWEN3, QWEN3_EXPERTS)}

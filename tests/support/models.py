@@ -31,6 +31,7 @@ TWINS = {
 SIZES = {
     "gpt2": {"n_embd": 24, "n_layer": 3, "n_head": 2, "n_positions": 48},
     "llama": TWINS | {"rms_norm_eps": 1e-5},
+    "qwen2": TWINS,
     "qwen3": TWINS | {"head_dim": 16},
     "qwen3_moe": TWINS
     | {"head_dim": 16, "moe_intermediate_size": 8, "num_experts": 6, "num_experts_per_tok": 2, "norm_topk_prob": True},

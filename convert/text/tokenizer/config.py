@@ -10,7 +10,7 @@ from convert.text.privacy import SECRET, shareable
 GENERIC = "PreTrainedTokenizerFast"  # Takes tokenizer.json as it is, in transformers 4 and 5.
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
-CLASS_OF_MODEL = {"gpt2": "GPT2Tokenizer", "qwen3": "Qwen2Tokenizer", "qwen3_moe": "Qwen2Tokenizer"}
+CLASS_OF_MODEL = {"gpt2": "GPT2Tokenizer", **dict.fromkeys(("qwen2", "qwen3", "qwen3_moe"), "Qwen2Tokenizer")}
 
 
 @dataclass(frozen=True)
