@@ -76,7 +76,7 @@ HF = HuggingFaceLayout(
         "attention_dropout": 0.0,
         "tie_word_embeddings": False,
     },
-    rope_types=("llama3",),
+    rope_types=("llama3", "linear", "yarn"),
 )
 GGUF = GGUFLayout(
     name="llama",
@@ -105,7 +105,7 @@ GGUF = GGUFLayout(
         "rope.freq_base": "rope_base",
     },
     fixed={"activation": "silu"},
-    rope_types=("llama3",),
+    rope_types=("llama3", "linear", "yarn"),
     quantities={"head_dim": lambda config, _: config["rope.dimension_count"]},
     buffers=gguf.rope_divisors,
 )

@@ -16,12 +16,13 @@ HF = replace(
     defaults=qwen3.DEFAULTS | {"intermediate_size": 22016, "num_key_value_heads": 32},
 )
 GGUF = replace(
-    qwen3.GGUF,
+    llama.GGUF,
     name="qwen2",
     table="qwen2-gguf",
     wiring=replace(llama.GGUF.wiring, biases="qkv", rope_pairs="halves"),
     keys={key: field for key, field in llama.GGUF.keys.items() if field != "head_dim"},  # It is width over heads.
     fixed={"activation": "silu", "qkv_bias": True},
+    rope_types=("linear", "yarn"),
     quantities={},
 )
 QWEN2 = Family(name="qwen2", structure=Structure(), layouts={"hf": HF, "gguf": GGUF})

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from convert.families import llama
 from convert.families.family import Family
+from convert.layouts.gguf import fold_score_scale
 from convert.model.architecture import Structure
 
 STRUCTURE = Structure(qk_norm=True, norm_key="scale")
@@ -31,7 +32,8 @@ GGUF = replace(
     name="qwen3",
     table="qwen3-gguf",
     wiring=replace(llama.GGUF.wiring, qk_norms=("attn_q_norm", "attn_k_norm"), rope_pairs="halves"),
-    rope_types=(),
+    rope_types=("linear", "yarn"),
+    fold=fold_score_scale,
 )
 QWEN3 = Family(
     name="qwen3",
@@ -47,7 +49,7 @@ EXPERT_KEYS = {
 BOOK_EXPERTS = replace(
     BOOK,
     wiring=replace(BOOK.wiring, router="ff.gate", gate="ff.fc1.{expert}", up="ff.fc2.{expert}", down="ff.fc3.{expert}"),
-    keys={**EXPERT_KEYS, **BOOK.keys},
+    keys={**EXPERT_KEYS, **BOOK.keys, "moe_hidden_dim": "hidden_dim"},  # The last is the notebook's.
 )
 HF_EXPERTS = replace(
     HF,
@@ -75,8 +77,25 @@ HF_EXPERTS = replace(
         "norm_topk_prob": False,
     },
 )
+GGUF_EXPERTS = replace(
+    GGUF,
+    name="qwen3moe",
+    table="qwen3_moe-gguf",
+    wiring=replace(GGUF.wiring, router="ffn_gate_inp", gate="ffn_gate_exps", up="ffn_up_exps", down="ffn_down_exps"),
+    keys={
+        "expert_count": "n_experts",
+        "expert_used_count": "experts_per_token",
+        "expert_feed_forward_length": "hidden_dim",
+        **GGUF.keys,
+    },
+)
 QWEN3_EXPERTS = Family(
     name="qwen3_moe",
     structure=STRUCTURE,
-    layouts={"native": BOOK_EXPERTS, "native-kv": replace(BOOK_EXPERTS, module="kv_cache.qwen3"), "hf": HF_EXPERTS},
+    layouts={
+        "native": BOOK_EXPERTS,
+        "native-kv": replace(BOOK_EXPERTS, module="kv_cache.qwen3"),
+        "hf": HF_EXPERTS,
+        "gguf": GGUF_EXPERTS,
+    },
 )

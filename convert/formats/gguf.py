@@ -66,7 +66,8 @@ def _packed(value: Any, kind: GGUFValueType) -> bytes:
     if kind == GGUFValueType.STRING:
         return _text(value)
     if kind == GGUFValueType.ARRAY:
-        inner = GGUFValueType.INT32 if value and isinstance(value[0], int) else GGUFValueType.STRING
+        inner = KINDS[type(value[0])] if value else GGUFValueType.STRING
+        inner = GGUFValueType.INT32 if inner == GGUFValueType.UINT32 else inner
         pack: Any = _text if inner == GGUFValueType.STRING else NUMBERS[inner].pack
         return struct.pack("<IQ", inner, len(value)) + b"".join(map(pack, value))
     return NUMBERS[kind].pack(value)
@@ -101,9 +102,11 @@ def _read_value(memory: mmap.mmap, kind: int) -> Any:
         return _read_text(memory)
     if kind == GGUFValueType.ARRAY:
         inner, count = _read_number(memory, 4), _read_number(memory, 8)
+        if number := NUMBERS.get(GGUFValueType(inner)):
+            return np.frombuffer(memory.read(count * number.size), number.format, count).tolist()
         return [_read_value(memory, inner) for _ in range(count)]
-    number = NUMBERS[GGUFValueType(kind)]
-    (value,) = number.unpack(memory.read(number.size))
+    scalar = NUMBERS[GGUFValueType(kind)]
+    (value,) = scalar.unpack(memory.read(scalar.size))
     # The shortest decimal that rounds to it: 1e-05, as the config had it.
     return float(str(np.float32(value))) if kind == GGUFValueType.FLOAT32 else value
 
@@ -120,6 +123,5 @@ def _tensor(memory: mmap.mmap, offset: int, kind: int, shape: Shape) -> Lazy:
     encoding = encoding_named(names[GGMLQuantizationType(kind)])
     if encoding.block == 1:
         return lazy.stored(view(memory, offset, encoding.dtype, shape))
-    height, width = shape
-    rows = view(memory, offset, torch.uint8, (height, encoding.size((width,))))
-    return Lazy(shape, encoding.dtype, lambda box: encoding.decode(rows[box[0]])[:, box[1]])
+    rows = view(memory, offset, torch.uint8, (*shape[:-1], encoding.size(shape[-1:])))
+    return Lazy(shape, encoding.dtype, lambda box: encoding.decode(rows[box[:-1]])[..., box[-1]])

@@ -19,6 +19,8 @@ from convert.errors import ConvertError
 from convert.families.family import Checkpoint
 from convert.files.disk import Json
 from convert.layouts.gguf import GGUFLayout
+from convert.layouts.hf import HuggingFaceLayout
+from convert.layouts.layout import Layout
 from convert.model.architecture import Architecture, usual_name
 from convert.model.devices import choose_device
 from convert.model.kernels import full_precision
@@ -31,6 +33,7 @@ from convert.stages.fit import target_layout
 from convert.stages.gather import gather, own_files
 from convert.stages.recognise import Hints, recognise
 from convert.targets import read_tokenizer
+from convert.tensors import lazy
 from convert.tensors.encodings import FLOAT32, dense
 from convert.tensors.lazy import Box, Lazy
 from convert.tensors.workers import block_workers
@@ -93,7 +96,9 @@ def _open(name: str, settings: Mapping[str, str], lender: Opened | None = None) 
         model = pipeline.to_model(checkpoint)
         if isinstance(checkpoint.layout, GGUFLayout):
             return Opened(checkpoint, model, read_tokenizer(checkpoint.layout, recipe.source.repo, stored.config), {})
-        text = gather(recipe, replace(checkpoint, has_lent_config=False), own_files(recipe, checkpoint))
+        text = gather(
+            recipe, replace(checkpoint, has_lent_config=False), own_files(recipe, checkpoint), model.spec.context_length
+        )
         unread = (MORE_TEMPLATES,) if text.tokenizer else (MORE_TEMPLATES, TEMPLATE, *VOCABULARIES)
         return Opened(
             checkpoint, model, text.tokenizer, {n: data for n, data in text.files.items() if n.startswith(unread)}
@@ -101,15 +106,31 @@ def _open(name: str, settings: Mapping[str, str], lender: Opened | None = None) 
 
 
 def _alike(a: Opened, b: Opened) -> tuple[Model, Model]:
-    """Without the differences that layouts force on one model: zero biases, a padded MLP, a folded head bias."""
+    """Without the differences that layouts force on one model: zero biases, a padded MLP, a fold."""
     models = [a.model, b.model]
-    if a.checkpoint.family is b.checkpoint.family and a.model.spec.emb_dim == b.model.spec.emb_dim:
+    if a.model.spec.structure == b.model.spec.structure and a.model.spec.emb_dim == b.model.spec.emb_dim:
         roomier = {key: max(getattr(model.spec, key) for model in models) for key in ("qkv_bias", "hidden_dim")}
         models = [model.zero_padded(replace(model.spec, **roomier)) for model in models]
         if all(model.spec.labels for model in models) and a.model.spec.head_bias != b.model.spec.head_bias:
-            layout = target_layout(a.checkpoint, "hf")
-            models = [layout.fold(model, FLOAT32).zero_padded(layout.nearest(model.spec)) for model in models]
+            models = [_as_in(target_layout(a.checkpoint, "hf"), model) for model in models]
+        for layout in (a.checkpoint.layout, b.checkpoint.layout):
+            if isinstance(layout, GGUFLayout):
+                models = [_as_in(layout, model) for model in models]
+                break
     return models[0], models[1]
+
+
+def _as_in(layout: Layout, model: Model) -> Model:
+    """With what that layout folds, folded, and rounded as its table rounds."""
+    nearest = layout.nearest(model.spec)
+    spec = replace(model.spec, rope_gain=nearest.rope_gain, query_scalar=nearest.query_scalar)
+    if spec.labels and isinstance(layout, HuggingFaceLayout):
+        spec = replace(spec, head_bias=False)
+    model = layout.fold(model, spec, FLOAT32).zero_padded(spec)
+    if not spec.structure.is_gemma:
+        return model
+    norms = {name: tensor for name, tensor in model.tensors.items() if name.endswith(".scale")}
+    return replace(model, tensors=model.tensors | {n: lazy.shifted(lazy.shifted(t, 1), -1) for n, t in norms.items()})
 
 
 def _tensor_difference(a: Lazy | None, b: Lazy | None, map: Callable[..., Iterator[Any]]) -> Json | None:
@@ -132,7 +153,7 @@ def _config_differences(a: Architecture, b: Architecture) -> Json:
     def plain(spec: Architecture) -> Json:
         values = {key: value for key, value in vars(spec).items() if key not in NOT_COMPARED}
         # GGUF keeps numbers in float32.
-        values |= {key: float(f"{values[key]:.6g}") for key in ("epsilon", "rope_base")}
+        values |= {key: float(f"{values[key]:.6g}") for key in ("epsilon", "rope_base", "rope_gain")}
         return values | {"activation": usual_name(spec.activation)}
 
     first, second = plain(a), plain(b)

@@ -19,6 +19,7 @@ BONUS_FEATURES = {
     **dict.fromkeys(("rope_factor", "rope_scaling", "partial_rotary_factor"), "another kind of RoPE"),
     "num_experts": "a mixture of experts",
 }
+READ_APART = ("dtype", "labels", "qk_norm", "rope_freq", "layer_types")
 
 
 def same_names(*keys: str) -> dict[str, str]:
@@ -28,7 +29,7 @@ def same_names(*keys: str) -> dict[str, str]:
 
 @dataclass(frozen=True, kw_only=True)
 class BookLayout(Layout):
-    module: str  # Where the class is, in llms_from_scratch.
+    module: str  # Where the class is: in llms_from_scratch, or a notebook of the book's repository.
     table: str = "book"
 
     program = "the book"
@@ -54,7 +55,8 @@ class BookLayout(Layout):
         return "; ".join(f"its {key} is {saved[key]}, and the weights' is {wrong[key]}" for key in wrong) or None
 
     def complete(self, saved: Json, tensors: Tensors, n_heads: int | None) -> Json:
-        fields.refuse(saved, {key: feature for key, feature in BONUS_FEATURES.items() if key not in self.keys})
+        own = {*self.keys, "layer_types"} if self.key_of("sliding_window") else self.keys
+        fields.refuse(saved, {key: feature for key, feature in BONUS_FEATURES.items() if key not in own})
         config = saved | self.config_from_shapes(tensors)
         if self.wiring.positions:
             return self._complete_gpt(config, tensors, n_heads)
@@ -82,7 +84,7 @@ class BookLayout(Layout):
         return config | {"n_heads": heads, "labels": labels, "head_bias": has_bias}
 
     def unknown_keys(self, saved: Json) -> list[str]:
-        return [key for key in super().unknown_keys(saved) if key not in ("dtype", "labels", "qk_norm", "rope_freq")]
+        return [key for key in super().unknown_keys(saved) if key not in READ_APART]
 
     def architecture(self, config: Json, structure: Structure) -> Architecture:
         spec = super().architecture(config, structure)
@@ -91,14 +93,18 @@ class BookLayout(Layout):
                 raise fields.unsupported(config, key, f"what {self} does not have")
         if (scaling := config.get("rope_freq")) and not (isinstance(scaling, dict) and self.rope_types):
             raise fields.unsupported(config, "rope_freq", "another kind of RoPE")
-        scaling = fields.llama3_scaling(scaling, "original_context_length") if scaling else None
-        return replace(spec, rope_scaling=scaling, labels=config["labels"], head_bias=config["head_bias"])
+        if scaling:
+            rope = scaling | {"rope_type": "llama3", TRAINED_CONTEXT: scaling.get("original_context_length")}
+            spec = replace(spec, rope_scaling=fields.rope_scaling(rope)[0])
+        if spec.sliding_window:
+            spec = replace(spec, sliding_layers=fields.sliding_layers(config, spec.n_layers))
+        return replace(spec, labels=config["labels"], head_bias=config["head_bias"])
 
     def nearest(self, spec: Architecture) -> Architecture:
         return replace(super().nearest(spec), head_bias=bool(spec.labels))
 
     def config(self, spec: Architecture, is_tied: bool) -> Json:
-        config = super().config(spec, is_tied)
+        config = super().config(spec, is_tied) | fields.layer_types(spec)
         if spec.labels:
             config["labels"] = list(spec.labels)
         if spec.structure.qk_norm:

@@ -28,6 +28,10 @@ UNSUPPORTED = {
     "attention_bias": "biases",
     "mlp_bias": "biases",
     "use_sliding_window": "a sliding window",
+    "use_bidirectional_attention": "attention to later tokens",
+    "final_logit_softcapping": "capped logits",
+    "attn_logit_softcapping": "capped attention scores",
+    "use_mrope": "multimodal RoPE",
     "mlp_only_layers": "layers without experts",
 }
 # What we read and then write in our own way, or what describes the source's files and not its model.
@@ -41,7 +45,7 @@ INERT = re.compile(
     r"|summary_\w+|task_specific_params|n_ctx|n_special|reorder_and_upcast_attn|router_aux_loss_coef|problem_type"
     r"|chunk_size_feed_forward|is_decoder|tf_legacy_loss|tie_encoder_decoder|is_llama_config|rope_interleaved"
     r"|transformers\.js_config|unsloth_\w+|attn_implementation|cache_implementation|is_causal"
-    r"|intermediate_size|sliding_window|max_window_layers|layer_types|decoder_sparse_step"
+    r"|intermediate_size|sliding_window(_pattern)?|max_window_layers|layer_types|decoder_sparse_step"
     rf"|partial_rotary_factor|{'|'.join(UNSUPPORTED)}"
 )
 
@@ -102,28 +106,35 @@ class HuggingFaceLayout(Layout):
         return [key for key in super().unknown_keys(saved) if key not in self.synonyms and not RESTATED.fullmatch(key)]
 
     def architecture(self, config: Json, structure: Structure) -> Architecture:
-        rope = {} if structure.is_gpt2 else self._rope(config)
-        spec = super().architecture(config | {"rope_theta": rope.get("rope_theta")}, structure)
+        ropes = {} if structure.is_gpt2 else self._ropes(config, structure)
+        bases = {key: rope["rope_theta"] for key, rope in ropes.items()}
+        spec = super().architecture(config | bases, structure)
         self._refuse_other_features(config, spec)
+        scaling, gain = fields.rope_scaling(ropes["rope_theta"]) if ropes else (None, 1)
         return replace(
             spec,
-            rope_scaling=fields.llama3_scaling(rope, TRAINED_CONTEXT) if rope.get("rope_type") == "llama3" else None,
+            rope_scaling=scaling,
+            rope_gain=gain,
+            sliding_layers=fields.sliding_layers(config, spec.n_layers) if structure.is_gemma else (),
             labels=config["labels"] if self.is_classifier else (),
             hf_dropout={key: fields.rate(config, key) for key in self.dropouts},
         )
 
-    def _rope(self, config: Json) -> Json:
-        """The older and the newer spelling as one, with transformers' precedence."""
-        key = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
-        given = config.get(key) or {}
-        kind = given.get("rope_type", given.get("type", "default")) if isinstance(given, dict) else None
-        if kind not in ("default", *self.rope_types):
-            raise fields.unsupported(config, key, f"the RoPE type {kind}")
-        trained = config.get(TRAINED_CONTEXT, given.get(TRAINED_CONTEXT, config["max_position_embeddings"]))
-        rope = config | given | {TRAINED_CONTEXT: trained, "rope_type": kind}
-        if rope.get("partial_rotary_factor") not in (None, 1):
-            raise fields.unsupported(rope, "partial_rotary_factor", "partial RoPE")
-        return rope
+    def _ropes(self, config: Json, structure: Structure) -> dict[str, Json]:
+        """Each RoPE's parameters, from either spelling, under the key that the older one has for its base."""
+        for key in ("rope_scaling", "rope_parameters"):
+            if not isinstance(config.get(key) or {}, dict):
+                raise fields.unsupported(config, key, "another kind of RoPE")
+        older, newer = config.get("rope_scaling") or {}, config.get("rope_parameters") or {}
+        if not structure.is_gemma:
+            return {"rope_theta": _rope(config, older or newer, config["rope_theta"], self.rope_types)}
+        full, local = (newer.get(kind) or {} for kind in fields.LAYER_TYPES)
+        if newer.keys() - {*fields.LAYER_TYPES} or not (isinstance(full, dict) and isinstance(local, dict)):
+            raise fields.unsupported(config, "rope_parameters", "another kind of RoPE")
+        return {
+            "rope_theta": _rope(config, full | older, config["rope_theta"], self.rope_types),
+            "rope_local_base_freq": _rope(config, local, config["rope_local_base_freq"], ()),
+        }
 
     def _refuse_other_features(self, config: Json, spec: Architecture) -> None:
         fields.refuse(config, UNSUPPORTED)
@@ -133,20 +144,41 @@ class HuggingFaceLayout(Layout):
             raise fields.unsupported(config, "decoder_sparse_step", "layers without experts")
         if self.is_classifier and config.get("problem_type") not in (None, "single_label_classification"):
             raise fields.unsupported(config, "problem_type", "more than a choice of one class")
-        kinds = config.get("layer_types")
-        if kinds and (not isinstance(kinds, list) or any(kind != "full_attention" for kind in kinds)):
-            raise fields.unsupported(config, "layer_types", "a sliding window")
-        has_window = config.get("sliding_window") is not None and "use_sliding_window" not in self.defaults
-        if has_window and fields.size(config, "sliding_window", 2**63) < spec.context_length:
+        kinds, has_window = config.get("layer_types"), bool(self.key_of("sliding_window"))
+        if (
+            kinds
+            and not spec.structure.is_gemma
+            and (spec.sliding_window or kinds != ["full_attention"] * spec.n_layers)
+        ):
+            raise fields.unsupported(config, "layer_types", "a sliding window in some layers")
+        is_stray = (
+            config.get("sliding_window") is not None and not has_window and "use_sliding_window" not in self.defaults
+        )
+        if is_stray and fields.size(config, "sliding_window", 2**63) < spec.context_length:
             raise fields.unsupported(config, "sliding_window", "a sliding window")
 
     def config(self, spec: Architecture, is_tied: bool) -> Json:
         config = {"model_type": self.model_type, "architectures": [self.name], **self.defaults}
-        config |= super().config(spec, is_tied) | {"tie_word_embeddings": is_tied}
+        config |= super().config(spec, is_tied) | {"tie_word_embeddings": is_tied} | fields.layer_types(spec)
         config |= {key: spec.hf_dropout.get(key, spec.drop_rate) for key in self.dropouts}
         if self.rope_types:
             config["rope_scaling"] = spec.rope_scaling  # The older spelling, because every transformers reads it.
+        if spec.rope_scaling and spec.rope_scaling["rope_type"] == "yarn":
+            config["rope_scaling"] = spec.rope_scaling | {"attention_factor": spec.rope_gain}
+        if self.key_of("sliding_window"):
+            config["sliding_window"] = spec.sliding_window or None
         if spec.labels:
             config["id2label"] = dict(enumerate(spec.labels))
             config["label2id"] = {label: number for number, label in enumerate(spec.labels)}
         return config
+
+
+def _rope(config: Json, given: Json, base: object, kinds: tuple[str, ...]) -> Json:
+    """With transformers' precedence."""
+    kind = given.get("rope_type", given.get("type", "default"))
+    if kind not in ("default", *kinds):
+        raise fields.unsupported({"rope_type": kind}, "rope_type", f"the RoPE type {kind}")
+    if (config | given).get("partial_rotary_factor") not in (None, 1):
+        raise fields.unsupported(config | given, "partial_rotary_factor", "partial RoPE")
+    trained = config.get(TRAINED_CONTEXT, given.get(TRAINED_CONTEXT, config["max_position_embeddings"]))
+    return {"rope_theta": base} | given | {TRAINED_CONTEXT: trained, "rope_type": kind}

@@ -30,7 +30,8 @@ class Layout:
     rope_types: tuple[str, ...] = ()  # The kinds of scaling that it has.
     body: str = ""  # What it puts before every name but the head's.
     quantities: Mapping[str, Callable[[Json, int], float]] = field(default_factory=dict)  # For the table's ops.
-    fold: Callable[[Model, Encoding], Model] = lambda model, _: model  # Moves what it lacks into what it has.
+    # Moves into the weights what the nearest architecture lacks. The encoding is what they will be rounded to.
+    fold: Callable[[Model, Architecture, Encoding], Model] = lambda model, *_: model
     buffers: Callable[[Model], dict[str, Lazy]] = lambda _: {}  # What it expects beside the weights.
 
     program: ClassVar[str]
@@ -94,14 +95,16 @@ class Layout:
 
     def nearest(self, spec: Architecture) -> Architecture:
         """What the program would run in this one's place."""
-        usual: Json = usual_sizes(spec.emb_dim, spec.n_heads) | {"normalises_experts": True} | self.fixed
+        usual: Json = (
+            usual_sizes(spec.emb_dim, spec.n_heads) | {"normalises_experts": True, "sliding_window": 0} | self.fixed
+        )
         changes = {name: value for name, value in usual.items() if not self.key_of(name)}
         if usual_name(spec.activation) == changes.get("activation"):
             del changes["activation"]
         if math.isclose(spec.epsilon, changes.get("epsilon", 0), rel_tol=1e-6):  # The float32 nearest to it will do.
             del changes["epsilon"]
         if spec.rope_scaling and spec.rope_scaling["rope_type"] not in self.rope_types:
-            changes["rope_scaling"] = None
+            changes |= {"rope_scaling": None, "rope_gain": 1}
         return replace(spec, head_bias=False, **changes)
 
     def config(self, spec: Architecture, is_tied: bool) -> Json:

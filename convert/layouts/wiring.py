@@ -19,7 +19,8 @@ class Wiring:
     qk_norms: tuple[str, ...] = ()
     attention_output: str
     mlp_norm: str
-    gate: str | None = None  # With a router, this and the next two hold "{expert}".
+    output_norms: tuple[str, ...] = ()  # After the attention, and after the MLP.
+    gate: str | None = None  # With a router, this and the next two hold "{expert}", or else are stacks.
     up: str
     down: str
     router: str | None = None
@@ -27,9 +28,15 @@ class Wiring:
     head: str
     norm_scale: str = "weight"
     norm_shift: str | None = None  # LayerNorm's. Without one, RMSNorm.
+    norm_offset: float = 0  # What the program adds to each scale.
+    scales_embedding: bool = False  # By the root of the width.
     biases: Literal["none", "qkv", "all"] = "none"
     is_transposed: bool = False  # The blocks' matrices are stored as inputs by outputs.
     rope_pairs: Literal["halves", "neighbours"] = "halves"
+
+    @property
+    def stacks_experts(self) -> bool:
+        return bool(self.router) and "{expert}" not in self.up
 
     def shapes(self, spec: Architecture) -> dict[str, Shape]:
         """Of every weight that the layout's program expects."""
@@ -48,22 +55,25 @@ class Wiring:
         width, hidden = spec.emb_dim, spec.hidden_dim
         queries, keys = spec.n_heads * spec.head_dim, spec.n_kv_groups * spec.head_dim
         heights = (queries, keys, keys) if len(self.qkv) == 3 else (queries + 2 * keys,)
-        matrices = {name: (height, width) for name, height in zip(self.qkv, heights, strict=True)}
+        matrices: dict[str, Shape] = {name: (height, width) for name, height in zip(self.qkv, heights, strict=True)}
         matrices[self.attention_output] = width, queries
         if self.router:
             matrices[self.router] = spec.n_experts, width
+        stack = (spec.n_experts,) if self.stacks_experts else ()
         for expert in range(spec.n_experts or 1):
             for name, shape in ((self.gate, (hidden, width)), (self.up, (hidden, width)), (self.down, (width, hidden))):
                 if name:
-                    matrices[name.format(expert=expert)] = shape
+                    matrices[name.format(expert=expert)] = *stack, *shape
 
-        shapes = self._norm_shapes(self.attention_norm, width) | self._norm_shapes(self.mlp_norm, width)
+        shapes: dict[str, Shape] = {}
+        for name in (self.attention_norm, self.mlp_norm, *self.output_norms):
+            shapes |= self._norm_shapes(name, width)
         for name in self.qk_norms:
             shapes |= self._norm_shapes(name, spec.head_dim)
-        for name, shape in matrices.items():
-            shapes[f"{name}.weight"] = shape[::-1] if self.is_transposed else shape
+        for name, size in matrices.items():
+            shapes[f"{name}.weight"] = size[::-1] if self.is_transposed else size
             if spec.qkv_bias if name in self.qkv else self.biases == "all":
-                shapes[f"{name}.bias"] = shape[:1]
+                shapes[f"{name}.bias"] = size[:1]
         return shapes
 
     def _norm_shapes(self, norm: str, width: int) -> dict[str, Shape]:
@@ -71,7 +81,7 @@ class Wiring:
 
     def first_block(self) -> set[str]:
         """The names that the first block may have, by which weights without a config are told apart."""
-        norms = (self.attention_norm, self.mlp_norm, *self.qk_norms)
+        norms = (self.attention_norm, self.mlp_norm, *self.qk_norms, *self.output_norms)
         matrices = list(filter(None, (*self.qkv, self.attention_output, self.gate, self.up, self.down, self.router)))
         names = [name for norm in norms for name in self._norm_shapes(norm, 0)]
         names += [f"{matrix}.weight" for matrix in matrices]

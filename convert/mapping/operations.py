@@ -25,7 +25,7 @@ def split(tensors: list[Lazy], parts: float) -> list[Lazy]:
 
 
 def join(tensors: list[Lazy], _: float) -> list[Lazy]:
-    return [lazy.stacked(tensors)]
+    return [lazy.concatenated(tensors)]
 
 
 def scale_first(tensors: list[Lazy], factor: float) -> list[Lazy]:
@@ -34,6 +34,25 @@ def scale_first(tensors: list[Lazy], factor: float) -> list[Lazy]:
 
 def unscale_first(tensors: list[Lazy], factor: float) -> list[Lazy]:
     return scale_first(tensors, 1 / factor)
+
+
+def unstack(tensors: list[Lazy], count: float) -> list[Lazy]:
+    (whole,) = tensors
+    if len(whole.shape) < 2 or whole.shape[0] != count:
+        return [lazy.zeros((0,), whole.dtype)] * int(count)  # It is misshapen, which validation reports.
+    return [lazy.item(whole, index) for index in range(int(count))]
+
+
+def stack(tensors: list[Lazy], _: float) -> list[Lazy]:
+    return [lazy.stack(tensors)]
+
+
+def subtract_one(tensors: list[Lazy], _: float) -> list[Lazy]:
+    return [lazy.shifted(tensor, -1) for tensor in tensors]
+
+
+def add_one(tensors: list[Lazy], _: float) -> list[Lazy]:
+    return [lazy.shifted(tensor, 1) for tensor in tensors]
 
 
 def unpair(tensors: list[Lazy], head_dim: float) -> list[Lazy]:
@@ -61,6 +80,8 @@ class Operation(NamedTuple):
 OPERATIONS = {
     "transpose": Operation(transpose, transpose),
     "split": Operation(split, join),
+    "unstack": Operation(unstack, stack),
+    "subtract_one": Operation(subtract_one, add_one),
     "unpair": Operation(unpair, pair, takes_quantity=True),
     "scale_first": Operation(scale_first, unscale_first, takes_quantity=True, idle_at=1),
 }

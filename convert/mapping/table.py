@@ -44,6 +44,14 @@ class Table:
     keeps_other_names: bool
     is_backward: bool = False
 
+    def for_experts(self, count: int) -> "Table":
+        """With every expert's name spelled out in each rule that unstacks them."""
+        rules = []
+        for rule in self.rules:
+            names = tuple(rule.outputs[0].replace("{expert}", str(expert)) for expert in range(count or 1))
+            rules.append(replace(rule, outputs=names) if "unstack" in rule.ops else rule)
+        return replace(self, rules=tuple(rules))
+
     def backward(self) -> "Table":
         rules = []
         for rule in self.rules:
@@ -102,7 +110,8 @@ def _faults(entry: Json, quantities: Collection[str]) -> Iterator[str]:
         yield "a rule has only `native`, `ops` and the layout's own key, each a text or a list of them"
         return
     rule = _rule(entry)
-    indices = [sorted(INDEX.findall(name)) for name in (*rule.inputs, *rule.outputs)]
+    stacked = ".{expert}" if "unstack" in rule.ops else ""
+    indices = [sorted(INDEX.findall(name)) for name in (*(stored + stacked for stored in rule.inputs), *rule.outputs)]
     if any(found != sorted(set(filter(str.isidentifier, indices[0]))) for found in indices):
         yield "every name must have the same indices, once each"
     has_several = len(rule.outputs) > 1

@@ -1,5 +1,6 @@
 """All that any layout can say of a model."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,6 +32,7 @@ class Structure:
 
     is_gpt2: bool = False  # Learned positions, LayerNorm, biases and a plain MLP, for RoPE, RMSNorm and a gated one.
     qk_norm: bool = False
+    is_gemma: bool = False  # Scaled embeddings, norms stored less one, and a norm after each half of a block too.
     norm_key: str = "weight"
 
 
@@ -50,6 +52,11 @@ class Architecture:
     qkv_bias: bool = False
     rope_base: float = 0
     rope_scaling: Json | None = None  # In transformers' spelling.
+    rope_gain: float = 1  # YaRN's, on both the query and the keys.
+    sliding_window: int = 0
+    sliding_layers: tuple[bool, ...] = ()  # Where only some have the window. Those have a plain RoPE of their own.
+    rope_local_base: float = 0
+    query_scalar: int = 0  # Scores are divided by its root, or else by the head size's.
     n_experts: int = 0  # Each is an MLP of width hidden_dim.
     experts_per_token: int = 0
     normalises_experts: bool = True
@@ -57,3 +64,7 @@ class Architecture:
     head_bias: bool = False
     drop_rate: float = 0.0
     hf_dropout: Json = field(default_factory=dict)  # Hugging Face has a rate for each place.
+
+    @property
+    def score_scale(self) -> float:
+        return self.rope_gain**2 / math.sqrt(self.query_scalar or self.head_dim)

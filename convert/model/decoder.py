@@ -1,5 +1,6 @@
 """Every family's model, under the book's state-dict keys. It serves the sample and convert.load."""
 
+import math
 from collections.abc import Mapping
 
 import torch
@@ -47,21 +48,23 @@ class KVCache:
 class Norm(nn.Module):
     def __init__(self, width: int, spec: Architecture) -> None:
         super().__init__()
-        self.key, self.epsilon = spec.structure.norm_key, spec.epsilon
+        self.key, self.epsilon, self.adds_one = spec.structure.norm_key, spec.epsilon, spec.structure.is_gemma
         self.register_parameter(self.key, blank(width))
         self.shift = blank(width) if spec.structure.is_gpt2 else None
 
     def forward(self, x: Tensor) -> Tensor:
         scale = getattr(self, self.key)
+        if self.adds_one:  # In a narrow dtype, the sum would lose most of a small scale.
+            return F.rms_norm(x.float(), x.shape[-1:], 1 + scale.float(), self.epsilon).to(x.dtype)
         if self.shift is None:
             return F.rms_norm(x, x.shape[-1:], scale, self.epsilon)
         return F.layer_norm(x, x.shape[-1:], scale, self.shift, self.epsilon)
 
 
 class Attention(nn.Module):
-    def __init__(self, spec: Architecture) -> None:
+    def __init__(self, spec: Architecture, window: int) -> None:
         super().__init__()
-        self.spec, width = spec, spec.emb_dim
+        self.spec, self.window, width = spec, window, spec.emb_dim
         self.W_query = Linear(width, spec.n_heads * spec.head_dim, spec.qkv_bias)
         self.W_key, self.W_value = (Linear(width, spec.n_kv_groups * spec.head_dim, spec.qkv_bias) for _ in "kv")
         self.out_proj = Linear(spec.n_heads * spec.head_dim, width, bias=spec.structure.is_gpt2)
@@ -77,11 +80,19 @@ class Attention(nn.Module):
             query, keys = rope.rotate(query, rotation), rope.rotate(keys, rotation)
         if cache is not None:
             keys, values = cache.extend(keys, values)
-        new, seen = query.shape[2], keys.shape[2]
-        visible = query.new_ones(new, seen, dtype=torch.bool).tril(seen - new) if 1 < new < seen else None
-        dropout, is_grouped = self.spec.drop_rate if self.training else 0, keys.shape[1] != query.shape[1]
+        new, seen, visible = query.shape[2], keys.shape[2], None
+        if 1 < new < seen or 0 < self.window < seen:
+            visible = query.new_ones(new, seen, dtype=torch.bool).tril(seen - new)
+            visible = visible.triu(seen - new - (self.window or seen) + 1)
         mixed = F.scaled_dot_product_attention(
-            query, keys, values, visible, dropout, new == seen, enable_gqa=is_grouped
+            query,
+            keys,
+            values,
+            visible,
+            dropout_p=self.spec.drop_rate if self.training else 0,
+            is_causal=visible is None and new > 1,
+            scale=(self.spec.query_scalar or self.spec.head_dim) ** -0.5,
+            enable_gqa=keys.shape[1] != query.shape[1],
         )
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
@@ -129,15 +140,28 @@ class Experts(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, spec: Architecture) -> None:
+    def __init__(self, spec: Architecture, window: int) -> None:
         super().__init__()
         mlp = Experts if spec.n_experts else PlainMLP if spec.structure.is_gpt2 else GatedMLP
-        self.att, self.ff, self.drop_rate = Attention(spec), mlp(spec), spec.drop_rate
+        self.att, self.ff, self.drop_rate = Attention(spec, window), mlp(spec), spec.drop_rate
         self.norm1, self.norm2 = Norm(spec.emb_dim, spec), Norm(spec.emb_dim, spec)
 
     def forward(self, x: Tensor, rotation: Rotation | None, cache: KVCache | None) -> Tensor:
         x = x + F.dropout(self.att(self.norm1(x), rotation, cache), self.drop_rate, self.training)
         return x + F.dropout(self.ff(self.norm2(x)), self.drop_rate, self.training)
+
+
+class GemmaBlock(nn.Module):
+    def __init__(self, spec: Architecture, window: int) -> None:
+        super().__init__()
+        self.att, self.ff = Attention(spec, window), GatedMLP(spec)
+        self.input_layernorm, self.post_attention_layernorm = Norm(spec.emb_dim, spec), Norm(spec.emb_dim, spec)
+        self.pre_feedforward_layernorm = Norm(spec.emb_dim, spec)
+        self.post_feedforward_layernorm = Norm(spec.emb_dim, spec)
+
+    def forward(self, x: Tensor, rotation: Rotation | None, cache: KVCache | None) -> Tensor:
+        x = x + self.post_attention_layernorm(self.att(self.input_layernorm(x), rotation, cache))
+        return x + self.post_feedforward_layernorm(self.ff(self.pre_feedforward_layernorm(x)))
 
 
 class Decoder(nn.Module):
@@ -151,23 +175,34 @@ class Decoder(nn.Module):
             self.pos_emb = embedding(spec.context_length, spec.emb_dim)
         else:
             self.frequencies = rope.frequencies(spec.head_dim, spec.rope_base, spec.rope_scaling)
-        self.trf_blocks = nn.ModuleList(Block(spec) for _ in range(spec.n_layers))
+        if spec.sliding_layers:
+            self.local_frequencies = rope.frequencies(spec.head_dim, spec.rope_local_base)
+        windows = [spec.sliding_window * slides for slides in spec.sliding_layers or [True] * spec.n_layers]
+        name, block = ("blocks", GemmaBlock) if spec.structure.is_gemma else ("trf_blocks", Block)
+        self._blocks_name = name
+        self.add_module(name, nn.ModuleList(block(spec, window) for window in windows))
         self.final_norm = Norm(spec.emb_dim, spec)
         self.out_head = Linear(spec.emb_dim, len(spec.labels) or spec.vocab_size, spec.head_bias)
 
     def forward(self, ids: Tensor, cache: list[KVCache] | None = None, only_last: bool = False) -> Tensor:
         start = cache[0].length if cache else 0
-        x, positions, rotation = self.tok_emb(ids), torch.arange(start, start + ids.shape[1], device="cpu"), None
-        if self.spec.structure.is_gpt2:
-            x = F.dropout(x + self.pos_emb(positions.to(ids.device)), self.spec.drop_rate, self.training)
+        spec, x, positions = self.spec, self.tok_emb(ids), torch.arange(start, start + ids.shape[1], device="cpu")
+        if spec.structure.is_gemma:
+            x = x * math.sqrt(spec.emb_dim)
+        rotations: list[Rotation | None] = [None] * spec.n_layers
+        if spec.structure.is_gpt2:
+            x = F.dropout(x + self.pos_emb(positions.to(ids.device)), spec.drop_rate, self.training)
         else:
-            rotation = rope.rotation(positions, self.frequencies, like=x)
-        for layer, block in enumerate(self.trf_blocks):
-            x = block(x, rotation, cache[layer] if cache else None)
+            rotations = [rope.rotation(positions, self.frequencies, spec.rope_gain, like=x)] * spec.n_layers
+        if spec.sliding_layers:
+            local = rope.rotation(positions, self.local_frequencies, 1, like=x)
+            rotations = [local if slides else rotations[0] for slides in spec.sliding_layers]
+        for layer, block in enumerate(getattr(self, self._blocks_name)):
+            x = block(x, rotations[layer], cache[layer] if cache else None)
         return self.out_head(self.final_norm(x[:, -1:] if only_last else x))
 
     def new_cache(self, capacity: int) -> list[KVCache]:
-        return [KVCache(capacity) for _ in self.trf_blocks]
+        return [KVCache(capacity) for _ in range(self.spec.n_layers)]
 
     def adopt(self, tensors: Mapping[str, Tensor]) -> "Decoder":
         """Take these tensors as they are, without a copy. One given under two names stays one parameter."""

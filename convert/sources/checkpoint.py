@@ -1,6 +1,7 @@
 """What a source stores: tensors mapped from the disk or, before the download, only their shapes. Imports torch."""
 
 import re
+from dataclasses import replace
 
 import torch
 
@@ -19,6 +20,9 @@ MAX_TENSORS = 100_000
 WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_(fsdp|checkpoint)_wrapped_module|_(forward|original)_module)\.")
 HELD_MODEL = re.compile(r"([^.]+)\.(.*\.)?(tok_emb|transformer\.wte|model\.embed_tokens)\.")
 METRIC = re.compile(r"(\w+_)?(loss(es|_fn|_fct|_func)?|criterion|metrics?|acc|accuracy|f1|perplexity|ppl)")
+TOWERS = re.compile(r"(?<![^.])(vision_tower|multi_modal_projector)\.")
+LANGUAGE_MODEL = re.compile(r"^(model\.)?language_model\.(model\.)?")
+OUTER_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id", "tie_word_embeddings", "quantization_config", "auto_map")
 TIED_HEADS = ("lm_head.weight", "out_head.weight")
 
 
@@ -48,7 +52,8 @@ def read_raw(source: Source) -> Stored:
 def unwrapped(stored: Stored) -> Stored:
     """The model's own tensors under its own names, without what wrappers and trainers add."""
     tensors = lazy.renamed(stored.tensors, lambda name: WRAPPERS.sub("", name))
-    extras = _trainers_extras(tensors)
+    stored = _language_model(replace(stored, tensors=tensors))
+    tensors, extras = stored.tensors, _trainers_extras(stored.tensors)
     tensors = {name: tensor for name, tensor in tensors.items() if name not in extras}
     left_out = [*stored.left_out, *(f"{name} ({kind})" for name, kind in extras.items())]
     owners = {name.partition(".")[0] for name in tensors if "." in name}
@@ -59,6 +64,21 @@ def unwrapped(stored: Stored) -> Stored:
     while len({name.partition(".")[0] for name in tensors}) == 1 and all(name.count(".") > 1 for name in tensors):
         tensors = lazy.renamed(tensors, lambda name: name.partition(".")[2])
     return Stored(lazy.renamed(tensors, lambda name: name.removeprefix("model.")), stored.config, left_out)
+
+
+def _language_model(stored: Stored) -> Stored:
+    """Of a Gemma 3 that also sees images."""
+    config, text_config = stored.config, stored.config.get("text_config")
+    if config.get("model_type") != "gemma3" or not isinstance(text_config, dict):
+        return stored
+    towers = sorted({found[1] for name in stored.tensors if (found := TOWERS.search(name))})
+    tensors = {name: tensor for name, tensor in stored.tensors.items() if not TOWERS.search(name)}
+    shared = {key: value for key, value in config.items() if key in OUTER_KEYS and value is not None}
+    return Stored(
+        lazy.renamed(tensors, lambda name: LANGUAGE_MODEL.sub("", name)),
+        text_config | shared | {"model_type": "gemma3_text"},
+        [*stored.left_out, *(f"{tower} (for images; only the language model converts)" for tower in towers)],
+    )
 
 
 def _trainers_extras(tensors: dict[str, Lazy]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from convert.formats.stored import Stored
 from convert.layouts.buffers import BUFFER
 from convert.layouts.layout import Layout
 from convert.sources.adapter import Adapter
-from convert.sources.checkpoint import WRAPPERS
+from convert.sources.checkpoint import LANGUAGE_MODEL, TOWERS, WRAPPERS
 from convert.sources.lora_config import LoraConfig
 from convert.stages.recognise import match
 from convert.tensors import lazy
@@ -67,19 +67,25 @@ def _with_the_books_layers(stored: Stored, scale: float | None) -> Stored:
 
 def _with_adapter(stored: Stored, adapter: Adapter, layout: Layout) -> Stored:
     saved, base = _read(adapter), layout.named(stored.tensors)
+    if stored.left_out:  # What is left out of the base may include a vision tower.
+        saved = {name: tensor for name, tensor in saved.items() if not TOWERS.search(name)}
+    body = _body(saved, layout)
+
+    def name_in_base(name: str) -> str:
+        return layout.name_for(LANGUAGE_MODEL.sub("", name))
+
     embedding, head = f"{layout.wiring.embedding}.weight", f"{layout.wiring.head}.weight"
-    updates = {layout.name_for(f"{module}.weight"): update for module, update in _updates(saved, adapter.config)}
+    updates = {name_in_base(f"{module}.weight"): update for module, update in _updates(saved, adapter.config)}
     in_place, copies = dict[str, Lazy](), dict[str, Lazy]()
     for name, tensor in saved.items():
         if ".original_module." in name:  # The untrained embedding, if it was resized.
-            in_place[layout.name_for(name.replace(".original_module.", "."))] = tensor
+            in_place[name_in_base(name.replace(".original_module.", "."))] = tensor
         elif not PEFT_FACTOR.fullmatch(name) and ".modules_to_save." not in name:  # The latter are saved twice.
-            (copies if adapter.config.trains_copy_of(name) else in_place)[layout.name_for(name)] = tensor
+            (copies if adapter.config.trains_copy_of(name) else in_place)[name_in_base(name)] = tensor
 
     if unknown := sorted({*updates, *in_place, *copies} - {*base, embedding, head, "score.weight"}):
         raise report("The adapter has tensors for layers that this model lacks:", unknown, "Name its own base model.")
-    has_body = all(name.startswith((layout.body, "lm_head.", "score.")) for name in saved)
-    if faults := list(_unlike_its_config(adapter.config, layout, base, updates, in_place | copies, has_body)):
+    if faults := list(_unlike_its_config(adapter.config, layout, base, updates, in_place | copies, body)):
         title = f"The tensors in {adapter.weights} are not those that its config targets in this model:"
         raise report(title, faults, "Save the whole adapter again, with its config, or name its own base model.")
 
@@ -105,6 +111,12 @@ def _read(adapter: Adapter) -> dict[str, Lazy]:
     return lazy.renamed(saved, lambda name: PEFT_WRAPPERS.sub("", WRAPPERS.sub("", name)))
 
 
+def _body(saved: Tensors, layout: Layout) -> str:
+    """What comes before a block's name in the model that PEFT wrapped. One without a head has nothing there."""
+    found = (re.match(rf"(.*?){layout.wiring.blocks}\.\d", name) for name in saved)
+    return next((match[1] for match in found if match), layout.body)
+
+
 def _updates(saved: Tensors, config: LoraConfig) -> Iterator[tuple[str, LowRank]]:
     for module in dict.fromkeys(found[1] for found in map(PEFT_FACTOR.fullmatch, saved) if found):
         if f"{module}.lora_embedding_A" in saved:
@@ -116,14 +128,13 @@ def _updates(saved: Tensors, config: LoraConfig) -> Iterator[tuple[str, LowRank]
 
 
 def _unlike_its_config(
-    config: LoraConfig, layout: Layout, base: Tensors, updated: Collection[str], whole: Collection[str], has_body: bool
+    config: LoraConfig, layout: Layout, base: Tensors, updated: Collection[str], whole: Collection[str], body: str
 ) -> Iterator[str]:
-    """`has_body` says that PEFT wrapped a model with a head, whose other names then begin with the layout's body."""
     wiring = layout.wiring
     head = "score.weight" if config.get("task_type") == "SEQ_CLS" else f"{wiring.head}.weight"
     names = [name for name in base if name != f"{wiring.head}.weight" and not BUFFER.search(name)]
-    for name in dict.fromkeys([f"{wiring.embedding}.weight", *names, *([head] if has_body else [])]):
-        full_name = layout.body + name if has_body and name != head else name
+    for name in dict.fromkeys([f"{wiring.embedding}.weight", *names, *([head] if body or not layout.body else [])]):
+        full_name = name if name == head else body + name
         module, is_matrix = full_name.removesuffix(".weight"), name not in base or len(base[name].shape) == 2
         is_targeted = is_matrix and config.targets(module, is_linear=name.startswith(f"{wiring.blocks}."))
         is_trained = config.trains_copy_of(full_name) or (config.get("bias") == "all" and name.endswith(".bias"))

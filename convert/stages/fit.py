@@ -12,9 +12,12 @@ FEATURES = {
     "activation": 'the activation {key}="{value}"',
     "hidden_dim": f"an MLP wider than {MLP_FACTOR}x ({{key}}={{value}})",
     "head_dim": "heads that do not add up to its width (head_dim={value})",
-    "rope_scaling": "the RoPE type {value[rope_type]}",
+    "rope_scaling": "the RoPE type {value[rope_type]} ({value})",
     "normalises_experts": "experts whose weights are not renormalised ({key}=false)",
     "labels": "a classifier head",
+    "sliding_window": "a sliding window of {value} tokens",
+    "sliding_layers": "another pattern of sliding layers than Gemma 3's",
+    "n_experts": "more than {nearest} experts",
     "n_layers": "more than {nearest} layers",
 }
 
@@ -55,4 +58,8 @@ def fit(source: Checkpoint, settings: Settings) -> tuple[Layout, Architecture, J
 def _loses_nothing(name: str, spec: Architecture, nearest: Architecture) -> bool:
     if name == "head_bias":  # A classifier's is folded, or made of zeros.
         return bool(spec.labels)
+    if name in ("context_length", "sliding_window"):  # Within a context that is no longer, a window hides nothing.
+        return nearest.context_length <= spec.sliding_window
+    if name in ("rope_gain", "query_scalar"):  # They are folded.
+        return True
     return name in ("qkv_bias", "hidden_dim") and getattr(spec, name) < getattr(nearest, name)

@@ -14,7 +14,7 @@ from convert.sources.source import CONFIG
 from convert.text.bundle import Bundle, bundle
 
 
-def gather(recipe: Recipe, source: Checkpoint, own: Repo) -> Bundle:
+def gather(recipe: Recipe, source: Checkpoint, own: Repo, context_length: int) -> Bundle:
     # Hugging Face's weights, or an artifact of ours, have said all that is known of their tokenizer.
     is_bare, sampling = not source.is_hf and manifest_in(own) is None, recipe.settings.sample
     text = bundle(
@@ -23,7 +23,7 @@ def gather(recipe: Recipe, source: Checkpoint, own: Repo) -> Bundle:
         _fallback_tokenizer(recipe, source, is_bare),
         model_config=source.saved if source.is_hf else {},
         vocab_size=source.spec.vocab_size,
-        context_length=source.spec.context_length,
+        context_length=context_length,
         chat_template=recipe.chat_template,
         adapter=recipe.adapter_folder,
     )

@@ -36,10 +36,10 @@ def make_plan(recipe: Recipe, source: Checkpoint, way_in: Remapping) -> Plan:
     layout, spec, approximations = fit(source, settings)
     if (earlier := manifest_in(repo)) and not spec.drop_rate and not spec.hf_dropout:
         spec = replace(spec, hf_dropout=earlier.source.get("dropout") or {})
-    model = layout.fold(model, precision.encoding).zero_padded(spec)
+    model = layout.fold(model, spec, precision.encoding).zero_padded(spec)
     way_out = remap_to_layout(model, layout)
     validate(way_out)
-    text = gather(recipe, source, repo)
+    text = gather(recipe, source, repo, spec.context_length)
     plan = Plan(
         settings=settings,
         source=source,
@@ -54,7 +54,7 @@ def make_plan(recipe: Recipe, source: Checkpoint, way_in: Remapping) -> Plan:
         text=text,
         assumed=list(_assumptions(recipe, source, text, is_artifact=earlier is not None)),
         left_out=[*_left_out(source, way_in, target.carries_config), *text.left_out],
-        notes=list(_notes(recipe, model)),
+        notes=list(_notes(recipe, source, model)),
     )
     return target.complete(plan)
 
@@ -65,9 +65,8 @@ def _encoded(way_in: Remapping, way_out: Remapping, model: Model, precision: Pre
     encoded: dict[Lazy, Encoded] = {}
     for name, tensor in way_out.outputs.items():
         native = in_book.get(name, name)
-        encoding = (
-            FLOAT32 if native in model.kept_in_float32 else precision.of(tensor.shape, ROLES.get(native, "layer"))
-        )
+        role = "router" if native.endswith(".ff.gate.weight") else ROLES.get(native, "layer")
+        encoding = FLOAT32 if native in model.kept_in_float32 else precision.of(tensor.shape, role)
         encoded.setdefault(tensor, Encoded(tensor, encoding, in_source.get(native, native)))
     return {name: encoded[tensor] for name, tensor in way_out.outputs.items()}
 
@@ -97,7 +96,9 @@ def _left_out(source: Checkpoint, way_in: Remapping, carries_config: bool) -> It
     yield from source.left_out
 
 
-def _notes(recipe: Recipe, model: Model) -> Iterator[str]:
+def _notes(recipe: Recipe, source: Checkpoint, model: Model) -> Iterator[str]:
+    if (context := model.spec.context_length) < source.spec.context_length:
+        yield f"the target has no sliding window, so the context is cut to its {context:,} tokens. Do not raise it"
     if recipe.adapter:
         yield f"the LoRA adapter in {recipe.adapter.repo.name} is merged"
     if model.is_logit_shifted:

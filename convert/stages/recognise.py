@@ -18,8 +18,7 @@ from convert.tensors.lazy import Tensors
 # Tensors that tell a model which does not convert, and which its other tensors could pass off as one that does.
 OTHER_MODELS = {
     r"^embed_tokens_per_layer\.|^blocks\.0\.layer_scalar": "the book's Gemma 4",
-    r"^blocks\.0\.pre_feedforward_layernorm\.": "the book's Gemma 3",
-    r"^blocks\.0\.post_feedforward_layernorm\.": "the book's Olmo 3",
+    r"^blocks\.0\.post_feedforward_layernorm\.weight": "the book's Olmo 3",
     r"^trf_blocks\.0\.input_layernorm\.": "the book's Tiny Aya",
     r"^trf_blocks\.0\.token_mixer\.": "the book's Qwen3.5",
     r"^trf_blocks\.0\.att\.W_DKV\.": "the book's GPT with latent attention",

@@ -36,14 +36,15 @@ class Remapping:
         for rule in self.rules:
             if rule.layer or rule.expert or (rule.inputs == rule.outputs and not rule.ops) != renames_nothing:
                 continue
-            inputs = [f"{name} {list(self.inputs[name].shape)}" for name in rule.inputs]
+            named = rule.inputs[:1] if "stack" in rule.ops else rule.inputs
+            inputs = [f"{name} {list(self.inputs[name].shape)}" for name in named]
             outputs = [f"{name} {list(self.outputs[name].shape)}" for name in rule.outputs]
             yield from map(list, zip_longest(inputs, [" ".join(["->", *rule.ops])], outputs, fillvalue=""))
 
 
 def remap_to_book(source: Checkpoint) -> Remapping:
     layout, inputs, expected = source.layout, source.merged(), parameter_shapes(source.spec)
-    table = load_table(layout.table, layout.quantities)
+    table = load_table(layout.table, layout.quantities).for_experts(source.spec.n_experts)
     rules, outputs = _apply(table, inputs, layout, source.config)
     # The head and the embedding are one tensor if they are equal, or if only one was saved.
     pair = [outputs[name] for name in (EMBEDDING, HEAD) if name in outputs]
@@ -58,7 +59,7 @@ def remap_to_book(source: Checkpoint) -> Remapping:
 def remap_to_layout(model: Model, layout: Layout) -> Remapping:
     omits_head = model.is_tied and not layout.repeats_tied_head
     inputs = {name: tensor for name, tensor in model.tensors.items() if not (omits_head and name == HEAD)}
-    table = load_table(layout.table, layout.quantities).backward()
+    table = load_table(layout.table, layout.quantities).for_experts(model.spec.n_experts).backward()
     rules, outputs = _apply(table, inputs, layout, layout.defaults | layout.spelled(vars(model.spec)))
     buffers = layout.buffers(model)
     expected = layout.shapes(model) | {name: buffer.shape for name, buffer in buffers.items()}

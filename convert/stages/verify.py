@@ -4,6 +4,8 @@ The source's weights are rounded as the artifact's are and both sides compute in
 so that one tight tolerance serves every dtype.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -39,7 +41,9 @@ def verify(plan: Plan, written: Written, device: torch.device) -> Json:
         source = _approximated(as_saved, plan.approximations)
         config = layout.complete(written.stored.config, tensors, None)
         artifact = Reference.of(layout, config, Weights(tensors, device, map))
-        tokens = probe(spec, tokenizer if is_quantised else None)
+        tokens = probe(
+            replace(spec, context_length=plan.model.spec.context_length), tokenizer if is_quantised else None
+        )
         result, logits = compare_states(source, artifact, tokens, plan.model.is_logit_shifted)
         compare_rows(source, artifact)
         if tokenizer:
@@ -61,8 +65,8 @@ def _approximated(source: Reference, approximations: Json) -> Reference:
 
 
 def _compare_tokenizers(plan: Plan, written: Written) -> None:
-    assert plan.text.tokenizer
-    meant = TARGETS[plan.settings.target].as_shipped(plan.text.tokenizer)
+    meant = TARGETS[plan.settings.target].as_shipped(plan.text)
+    assert meant
     shipped = read_tokenizer(plan.layout, written.repo, written.stored.config)
     if text := first_disagreement(meant, shipped, plan.source.spec.vocab_size):
         raise failure(f"the artifact's tokenizer gives other ids than the source's for {text[:40]!r}")

@@ -9,6 +9,7 @@ from convert.layouts.gguf import GGUFLayout
 from convert.layouts.layout import Layout
 from convert.sources.repo import Repo
 from convert.targets import gguf, hf, native
+from convert.text.bundle import Bundle
 from convert.text.tokenizer.reader import Tokenizer, load_tokenizer
 
 
@@ -17,14 +18,14 @@ class Target:
     complete: Callable[[Plan], Plan]
     carries_config: bool = False  # The keys of a Hugging Face source that we do not read.
     spares_vectors: bool = False  # Norms, biases and position embeddings stay in float32.
-    as_shipped: Callable[[Tokenizer], Tokenizer] = lambda tokenizer: tokenizer  # Less what is said to be left out.
+    as_shipped: Callable[[Bundle], Tokenizer | None] = lambda text: text.tokenizer  # Less what is said to be left out.
 
 
 TARGETS = {
     "native": Target(native.complete),
     "native-kv": Target(native.complete),
     "hf": Target(hf.complete, carries_config=True),
-    "gguf": Target(gguf.complete, spares_vectors=True, as_shipped=gguf.without_end_token),
+    "gguf": Target(gguf.complete, spares_vectors=True, as_shipped=gguf.as_shipped),
 }
 
 
@@ -32,6 +33,6 @@ def read_tokenizer(layout: Layout, repo: Repo, metadata: Json) -> Tokenizer:
     """Raises NoTokenizer if there is none."""
     if not isinstance(layout, GGUFLayout):
         return load_tokenizer(repo)
-    from convert.text.gguf.vocabulary import tokenizer_from_metadata
+    from convert.text.gguf.reader import tokenizer_from_metadata
 
     return tokenizer_from_metadata(metadata)

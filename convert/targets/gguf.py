@@ -8,7 +8,8 @@ from convert.artifact.plan import Plan
 from convert.files.disk import Json
 from convert.sources.licence import read_licence
 from convert.targets.card import card_files
-from convert.text.gguf import settings
+from convert.text.bundle import Bundle
+from convert.text.gguf import pieces, settings
 from convert.text.gguf.modelfile import modelfile, modelfile_notes
 from convert.text.tokenizer.reader import Tokenizer
 
@@ -22,7 +23,8 @@ LINES = [
 ]
 TELLING_NAME = re.compile("phi-?3|modern-bert|qwen2-beta", re.IGNORECASE)  # The programs act on these in general.name.
 NEWER_OLLAMA = "0.30"
-OLLAMAS_OWN_RULES = {"qwen3": "qwen2"}
+OLLAMAS_OWN_RULES = {"qwen3": ["qwen2"], "qwen3moe": ["qwen2"], "gemma3": ["default", "gpt-2"]}
+OLLAMAS_SCALED_GEMMAS = (34, 48, 62)  # With so many layers, it scales RoPE by 8.
 CHAT_LINES = [f"llama-completion -m {WEIGHTS} --jinja  # To chat."]
 
 
@@ -32,17 +34,23 @@ def complete(plan: Plan) -> Plan:
     lines = [*(f"# {need}." for need in needs), *LINES, *(CHAT_LINES if text.chat_template else [])]
     files = card_files(plan, "gguf", "llama.cpp and Ollama", "sh", lines)
     files[MODELFILE] = modelfile(text, WEIGHTS, context, NEWER_OLLAMA if needs else None).encode()
+    left_out = [*settings.left_out(text, context), *pieces.left_out(text)]
+    if metadata["tokenizer.ggml.pre"] == "tekken":
+        left_out.append(
+            "how the tokenizer splits at combining marks and non-ASCII capitals (llama.cpp's tekken differs)"
+        )
     return replace(
         plan,
         weights_file=WEIGHTS,
         metadata=metadata,
         files=files,
-        left_out=[*plan.left_out, *settings.left_out(text, context)],
-        notes=[*plan.notes, *_wider_than_asked(plan), *modelfile_notes(text), *needs],
+        left_out=[*plan.left_out, *left_out],
+        notes=[*plan.notes, *_wider_than_asked(plan), *modelfile_notes(text), *needs, *_wider_window(plan)],
     )
 
 
-def without_end_token(tokenizer: Tokenizer) -> Tokenizer:
+def as_shipped(text: Bundle) -> Tokenizer:
+    tokenizer = pieces.with_llama_cpps_spaces(text)
     start, _ = tokenizer.frame()
     return replace(tokenizer, encode=lambda text: start + tokenizer.encode_bare(text))
 
@@ -77,12 +85,25 @@ def _wider_than_asked(plan: Plan) -> Iterator[str]:
             yield f"{len(names)} of the tensors, such as {names[0]}, stay in {kind}: {reason}"
 
 
+def _wider_window(plan: Plan) -> Iterator[str]:
+    """Both programs read one key, so no value suits both."""
+    if 0 < (window := plan.model.spec.sliding_window) < plan.model.spec.context_length:
+        yield f"Ollama before {NEWER_OLLAMA} widens the sliding window from {window:,} tokens to {window + 1:,}"
+
+
 def _needs_newer_ollama(plan: Plan, metadata: Json) -> list[str]:
     """Older ones run some families in an engine of their own, which heeds less of the file."""
-    own_rule = OLLAMAS_OWN_RULES.get(plan.layout.name)
-    reasons = []
-    if own_rule and metadata["tokenizer.ggml.pre"] != own_rule:
+    own_rules, spec, reasons = OLLAMAS_OWN_RULES.get(plan.layout.name), plan.model.spec, []
+    if own_rules and metadata["tokenizer.ggml.pre"] not in own_rules:
         reasons.append("split its text by another rule")
-    if own_rule and settings.sampling(plan.text)["repetition_penalty"] != 1:
+    if own_rules and metadata.get("tokenizer.ggml.add_space_prefix"):
+        reasons.append("put no space before its text")
+    if own_rules and settings.sampling(plan.text)["repetition_penalty"] != 1:
         reasons.append("ignore its repetition penalty")
+    if (
+        spec.structure.is_gemma
+        and spec.n_layers in OLLAMAS_SCALED_GEMMAS
+        and (spec.rope_scaling or {}).get("factor") != 8
+    ):
+        reasons.append("scale its RoPE by 8")
     return [f"Ollama {NEWER_OLLAMA} or newer is needed: older ones {reason}" for reason in reasons]

@@ -29,7 +29,9 @@ def _lines(plan: Plan, has_dtype: bool) -> list[str]:
     return [
         "import json",
         "import torch",
-        f"from llms_from_scratch.{layout.module} import {layout.name}",
+        f"# Define {layout.name} as in the book's {layout.module}"
+        if layout.module.endswith(".ipynb")
+        else f"from llms_from_scratch.{layout.module} import {layout.name}",
         *([] if is_pth else ["from safetensors.torch import load_file"]),
         "",
         'config = json.load(open("config.json"))',

@@ -34,7 +34,11 @@ class Lazy:
         return self.read(tuple(slice(0, size) for size in self.shape))
 
     def blocks(self) -> Iterator[Box]:
-        """Runs of whole rows that cover the tensor in order, each of about BLOCK_BYTES."""
+        """Runs of whole rows that cover the tensor in order, each of about BLOCK_BYTES and of one matrix."""
+        if len(self.shape) > 2:
+            for index in range(self.shape[0]):
+                yield from ((slice(index, index + 1), *box) for box in item(self, index).blocks())
+            return
         height, *rest = self.shape
         step = max(1, BLOCK_BYTES * height // max(1, self.nbytes))
         for start in range(0, height, step):
@@ -101,7 +105,7 @@ def reordered(tensor: Lazy, order: Tensor) -> Lazy:
     return Lazy(tensor.shape, tensor.dtype, read)
 
 
-def stacked(parts: Sequence[Lazy]) -> Lazy:
+def concatenated(parts: Sequence[Lazy]) -> Lazy:
     """The parts' rows, one part after another."""
     dtype = common_dtype(parts)
 
@@ -120,13 +124,35 @@ def stacked(parts: Sequence[Lazy]) -> Lazy:
 def padded(tensor: Lazy, shape: Shape) -> Lazy:
     """With zeros after its last row and its last column."""
     if tensor.shape[0] < shape[0]:
-        tensor = stacked([tensor, zeros((shape[0] - tensor.shape[0], *tensor.shape[1:]), tensor.dtype)])
+        tensor = concatenated([tensor, zeros((shape[0] - tensor.shape[0], *tensor.shape[1:]), tensor.dtype)])
     return tensor if tensor.shape == shape else transposed(padded(transposed(tensor), shape[::-1]))
 
 
 def scaled(tensor: Lazy, factor: float) -> Lazy:
     """In float32, because the product seldom fits a narrower dtype."""
     return Lazy(tensor.shape, torch.float32, lambda box: tensor.read(box).float() * factor)
+
+
+def shifted(tensor: Lazy, amount: float) -> Lazy:
+    return Lazy(tensor.shape, torch.float32, lambda box: tensor.read(box).float() + amount)
+
+
+def stack(parts: Sequence[Lazy]) -> Lazy:
+    """Along a new first dimension."""
+    dtype = common_dtype(parts)
+
+    def read(box: Box) -> Tensor:
+        pieces = [part.read(box[1:]).to(dtype) for part in parts[box[0]]]
+        return torch.stack(pieces) if len(pieces) > 1 else pieces[0][None]
+
+    return Lazy((len(parts), *parts[0].shape), dtype, read)
+
+
+def item(tensor: Lazy, index: int) -> Lazy:
+    def read(box: Box) -> Tensor:
+        return tensor.read((slice(index, index + 1), *box))[0]
+
+    return Lazy(tensor.shape[1:], tensor.dtype, read, tensor.is_view)
 
 
 def equal(first: Lazy, second: Lazy) -> bool:

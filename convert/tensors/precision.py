@@ -8,16 +8,16 @@ import torch
 from convert.tensors.encodings import FLOAT32, FLOATS, Encoding
 from convert.tensors.lazy import Shape
 
-Role = Literal["tokens", "positions", "layer"]  # The embedding and the head have a row for each token.
+Role = Literal["tokens", "positions", "router", "layer"]  # The embedding and the head have a row for each token.
 
 
 @dataclass(frozen=True)
 class Precision:
     encoding: Encoding = FLOAT32
-    spares_small_tensors: bool = False  # Norms, biases and position embeddings stay in float32.
+    spares_small_tensors: bool = False  # Norms, biases, routers and position embeddings stay in float32.
 
     def of(self, shape: Shape, role: Role = "layer") -> Encoding:
-        if self.spares_small_tensors and (len(shape) == 1 or role == "positions"):
+        if self.spares_small_tensors and (len(shape) == 1 or role in ("positions", "router")):
             return FLOAT32
         if shape[-1] % self.encoding.block:
             return FLOATS[torch.float16]

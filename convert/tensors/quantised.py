@@ -42,4 +42,4 @@ def quantised(name: str) -> Quantised:
 
 def _by_blocks(function: Callable[[Any], Any], rows: Tensor, block: int) -> Tensor:
     parts = [function(part.numpy()) for part in rows.reshape(-1, block).split(BLOCKS_AT_ONCE)]
-    return torch.from_numpy(np.concatenate(parts) if len(parts) > 1 else parts[0]).view(len(rows), -1)
+    return torch.from_numpy(np.concatenate(parts) if len(parts) > 1 else parts[0]).view(*rows.shape[:-1], -1)

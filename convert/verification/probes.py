@@ -51,14 +51,19 @@ def probe(spec: Architecture, tokenizer: Tokenizer | None = None) -> Probe:
     ids = [*(generator.randrange(vocabulary) for _ in range(count - 1)), vocabulary - 1]
     adjacent, english = count // 2, english_ids(tokenizer, spec)[:LOSS_TOKENS] if tokenizer else []
     spread = [*sorted(generator.sample(range(adjacent, context - 1), count - adjacent - 1)), context - 1]
+    if adjacent < (edge := spec.sliding_window + adjacent // 2) < context - 1:
+        spread = sorted({edge, *spread[1:]})  # Its window ends among the adjacent ones, so a token more or less shows.
     first = english or ids[:adjacent]
-    return Probe(torch.tensor(first + ids[adjacent:]), torch.tensor([*range(len(first)), *spread]), len(english))
+    return Probe(torch.tensor(first + ids[-len(spread) :]), torch.tensor([*range(len(first)), *spread]), len(english))
 
 
 def first_disagreement(first: Tokenizer, second: Tokenizer, vocab_size: int, every_token: bool = False) -> str | None:
     """A text for which they give different ids. It is in Unicode's usual form, as llama.cpp assumes for Qwen."""
     known_words = first.decode(range(0, min(first.size, vocab_size), 1 + first.size // 200))
-    special = " a".join(text for text, id_ in first.special.items() if id_ < vocab_size)
+    typed = (
+        text if text.strip("▁") else first.decode([id_]) for text, id_ in first.special.items() if id_ < vocab_size
+    )
+    special = " a".join(typed)  # Nobody types SentencePiece's mark for a space.
     words = (first.decode([id_]) for id_ in range(vocab_size if every_token else 0))
     texts = (unicodedata.normalize("NFC", text) for text in (PROBE_TEXT, known_words, special, *words))
     return next((text for text in texts if text and _encoded(first, text) != _encoded(second, text)), None)

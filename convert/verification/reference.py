@@ -27,6 +27,8 @@ class Reference:
 
     @classmethod
     def of(cls, layout: Layout, config: Json, weights: Weights) -> "Reference":
+        if layout.wiring.stacks_experts:
+            weights = weights.unstacked()
         return cls(layout.wiring, hyperparameters(layout, config), weights)
 
     def configured(self, **changes: object) -> "Reference":
@@ -39,13 +41,17 @@ class Reference:
         """The embeddings, each layer's output, then the logits: a row for each token, on the CPU."""
         wiring, weights = self.wiring, self.weights
         x = weights.rows(self._embedding(), ids)
+        if wiring.scales_embedding:
+            x = x * math.sqrt(x.shape[-1])
         if wiring.positions:
             x = x + weights.rows(weights.matrix(wiring.positions, role="positions"), positions)
         yield x.cpu()
         for layer, attention in enumerate(self.config.layers):
             block = f"{wiring.blocks}.{layer}."
-            x = x + self._attend(self._norm(x, block + wiring.attention_norm), block, attention, positions)
-            x = x + self._feed_forward(self._norm(x, block + wiring.mlp_norm), block)
+            change = self._attend(self._norm(x, block + wiring.attention_norm), block, attention, positions)
+            x = x + (self._norm(change, block + wiring.output_norms[0]) if wiring.output_norms else change)
+            change = self._feed_forward(self._norm(x, block + wiring.mlp_norm), block)
+            x = x + (self._norm(change, block + wiring.output_norms[1]) if wiring.output_norms else change)
             yield x.cpu()
         head = weights.first_of(wiring.head, wiring.embedding)
         x = self._norm(x, wiring.final_norm)
@@ -62,7 +68,7 @@ class Reference:
             yield self.weights.matrix(wiring.positions, role="positions")
         for layer in range(len(self.config.layers) if wiring.router else 0):
             block = f"{wiring.blocks}.{layer}."
-            yield self.weights.matrix(f"{block}{wiring.router}")
+            yield self.weights.matrix(f"{block}{wiring.router}", role="router")
             for expert in range(int(self.config.n_experts)):
                 yield from map(self.weights.matrix, self._mlp_layers(block, expert))
 
@@ -72,7 +78,7 @@ class Reference:
     def _norm(self, x: Tensor, layer: str) -> Tensor:
         scale, shift = self.weights.vector(f"{layer}.{self.wiring.norm_scale}"), f"{layer}.{self.wiring.norm_shift}"
         if not self.wiring.norm_shift:
-            return F.rms_norm(x, x.shape[-1:], scale, self.config.epsilon)
+            return F.rms_norm(x, x.shape[-1:], scale + self.wiring.norm_offset, self.config.epsilon)
         shifts = self.weights.vector(shift) if shift in self.weights.tensors else None
         return F.layer_norm(x, x.shape[-1:], scale, shifts, self.config.epsilon)
 
@@ -91,12 +97,14 @@ class Reference:
         if wiring.qk_norms:
             query, keys = self._norm(query, block + wiring.qk_norms[0]), self._norm(keys, block + wiring.qk_norms[1])
         if attention.frequencies is not None:
-            rotation = rope.rotation(positions, attention.frequencies, like=x)
+            rotation = rope.rotation(positions, attention.frequencies, attention.rope_gain, like=x)
             query, keys = (rope.rotate(self._in_halves(part), rotation) for part in (query, keys))
         keys, values = (part.repeat_interleave(n_heads // n_kv_heads, dim=0) for part in (keys, values))
-        scores = query @ keys.mT / math.sqrt(query.shape[-1])
-        is_future = torch.ones_like(scores, dtype=torch.bool).triu(1)
-        mixed = scores.masked_fill(is_future, -math.inf).softmax(-1) @ values
+        scores = query @ keys.mT / math.sqrt(attention.query_scalar or query.shape[-1])
+        is_hidden = torch.ones(len(x), len(x), dtype=torch.bool).triu(1)
+        if attention.window:
+            is_hidden |= positions[:, None] - positions >= attention.window
+        mixed = scores.masked_fill(is_hidden.to(x.device), -math.inf).softmax(-1) @ values
         return self._linear(mixed.transpose(0, 1).flatten(1), block + wiring.attention_output)
 
     def _in_halves(self, x: Tensor) -> Tensor:
@@ -105,7 +113,7 @@ class Reference:
     def _feed_forward(self, x: Tensor, block: str) -> Tensor:
         if not self.wiring.router:
             return self._mlp(x, block)
-        shares = self._linear(x, block + self.wiring.router).softmax(-1)
+        shares = self.weights.linear(x, block + self.wiring.router, has_bias=False, role="router").softmax(-1)
         shares = shares * (shares >= shares.topk(int(self.config.experts_per_token)).values[:, -1:])
         if self.config.normalises_experts:
             shares = shares / shares.sum(-1, keepdim=True)
@@ -122,4 +130,5 @@ class Reference:
 
     def _mlp_layers(self, block: str, expert: int) -> list[str]:
         names = (self.wiring.gate, self.wiring.up, self.wiring.down)
-        return [block + name.format(expert=expert) for name in names if name]
+        suffix = ".{expert}" if self.wiring.stacks_experts else ""
+        return [block + (name + suffix).format(expert=expert) for name in names if name]

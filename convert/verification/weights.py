@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from convert.model.kernels import linear
+from convert.tensors import lazy
 from convert.tensors.encodings import FLOAT32
 from convert.tensors.lazy import Shape, Tensors
 from convert.tensors.low_rank import LowRank
@@ -39,6 +40,14 @@ class Weights:
     map: Callable[..., Iterator[Any]] = map  # Over blocks: a pool's, to use every core.
     rounding: Precision = field(default_factory=Precision)
     updates: Mapping[str, LowRank] = field(default_factory=dict)
+
+    def unstacked(self) -> "Weights":
+        """With each matrix of a stack under a name of its own, which ends in its number."""
+        tensors = dict(self.tensors)
+        for name, stack in self.tensors.items():
+            for index in range(stack.shape[0] if len(stack.shape) == 3 else 0):
+                tensors[name.replace(".weight", f".{index}.weight")] = lazy.item(stack, index)
+        return replace(self, tensors=tensors)
 
     def first_of(self, layer: str, other: str) -> str:
         """Of two tied matrices, only one may be saved."""

@@ -13,7 +13,7 @@ from convert.stages.recognise import recognise
 from convert.verification.reference import Reference
 from convert.verification.weights import Weights
 from tests.support import llama_cpp
-from tests.support.models import SIZES, book_model, hf_model, load_hf, logits, read_json, save, token_ids
+from tests.support.models import BOOK, SIZES, book_model, hf_model, load_hf, logits, read_json, save, token_ids
 from tests.support.vocabularies import put_json
 
 LAYOUTS = [
@@ -41,6 +41,6 @@ def test_the_reference_pass_is_each_programs_on_a_config_that_says_the_least(fam
     if target == "gguf":
         found = llama_cpp.log_probabilities(folder / "model.gguf", ids[0].tolist(), expected.shape[-1])
         torch.testing.assert_close(found, expected[-1].log_softmax(0), atol=0.02, rtol=0)
-    else:
+    elif target == "hf" or family in BOOK:  # Gemma's class is only in a notebook.
         model = load_hf(folder) if target == "hf" else book_model(folder, family)
         torch.testing.assert_close(logits(model, ids)[0], expected, atol=1e-4, rtol=0)

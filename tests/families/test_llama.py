@@ -93,7 +93,7 @@ def test_a_wrong_rope_translation_is_caught(family, changes, fault, tmp_path, mo
         ("llama", {"mlp_bias": True}, "biases"),
         ("llama", {"rms_norm_eps": 1e-6}, "approximate=true"),
         ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, "RoPE type linear"),
-        ("llama", {"model_type": "mistral"}, "another architecture"),
+        ("llama", {"model_type": "phi3"}, "another architecture"),
         ("qwen3", {"rope_parameters": LLAMA3_ROPE}, "RoPE type llama3"),
         ("qwen3", {"use_sliding_window": True}, "sliding window"),
         ("qwen3", {"model_type": "qwen2_moe"}, "another architecture"),

@@ -13,13 +13,15 @@ PLAIN = {
     "transpose": lambda values, _: [values.t()],
     "split": lambda values, parts: list(values.chunk(parts)),
     "unpair": lambda values, size: [torch.cat([head[start::2] for head in values.split(size) for start in (0, 1)])],
+    "unstack": lambda values, _: list(values),
+    "subtract_one": lambda values, _: [values.float() - 1],
     "scale_first": lambda values, factor: [values.float() * factor],
 }
 
 
 def read(tensors, block_bytes):
     with patch.object(lazy, "BLOCK_BYTES", block_bytes):
-        return [torch.cat([tensor.read(box) for box in tensor.blocks()]) for tensor in tensors]
+        return [torch.cat([part.read(box).flatten() for box in part.blocks()]).view(part.shape) for part in tensors]
 
 
 @given(
@@ -30,7 +32,8 @@ def read(tensors, block_bytes):
     block_bytes=st.integers(1, 200),
 )
 def test_an_operation_and_its_inverse(name, number, columns, dtype, block_bytes):
-    values = torch.randn([24, *columns], generator=torch.Generator().manual_seed(0)).to(dtype)
+    shape = [number] * (name == "unstack") + [24, *columns]
+    values = (torch.randint(-99, 99, shape, generator=torch.Generator().manual_seed(0)) / 8).to(dtype)
     there = OPERATIONS[name].forward([lazy.stored(values)], number)
     torch.testing.assert_close(read(there, block_bytes), PLAIN[name](values, number), atol=0, rtol=0)
     (back,) = read(OPERATIONS[name].backward(there, number), block_bytes)

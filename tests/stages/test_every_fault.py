@@ -22,8 +22,8 @@ from tests.support.models import BOOK, assert_same_logits, book_model, hf_model,
 
 FAST = {"vocab_size": 257, "context_length": 44, "emb_dim": 8, "n_heads": 2, "n_layers": 2, "drop_rate": 0.0}
 ORACLES = {"native": book_model, "hf": lambda folder, _: load_hf(folder)}
-WITH_BOOK_CLASS = [name for name in FAMILIES if name in BOOK]
-WITH_GGUF = [name for name in FAMILIES if "gguf" in FAMILIES[name].layouts]
+WITH_BOOK_CLASS = [name for name in FAMILIES if name in BOOK and name != "mistral"]  # It has Llama's tables.
+WITH_GGUF = [name for name in FAMILIES if name != "mistral"]
 
 
 def is_caught(source, model, family, target, **settings):
@@ -125,6 +125,8 @@ def miswirings(wiring):
     yield from ({key: names[::-1]} for key, names in vars(wiring).items() if isinstance(names, tuple) and names[1:])
     yield from ({key: ()} for key, names in vars(wiring).items() if isinstance(names, tuple) and names)
     yield {"is_transposed": not wiring.is_transposed}
+    yield {"scales_embedding": not wiring.scales_embedding}
+    yield from [] if wiring.norm_shift else [{"norm_offset": 1 - wiring.norm_offset}]
     yield from [{"biases": "none"}] if wiring.biases != "none" else []
     yield from [] if wiring.positions else [{"rope_pairs": FLIPS["rope_pairs"][wiring.rope_pairs]}]
 
@@ -139,8 +141,6 @@ WIRINGS = [
 def test_each_wiring_broken(family, target, tmp_path, monkeypatch):
     source = save(hf_model(family, tie_word_embeddings=False, num_hidden_layers=2), tmp_path / "source")
     settings = {"source": source, "target": "gguf" if target == "hf" else target, "sample": {"max_new_tokens": 0}}
-    if settings["target"] not in FAMILIES[family].layouts:
-        settings["target"] = "native"
     convert.run(**settings, out="sound")
     wiring = FAMILIES[family].layouts[target].wiring
     for fault in miswirings(wiring):

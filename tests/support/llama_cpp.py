@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import gguf
 import pytest
 import torch
 
@@ -56,3 +57,14 @@ def log_probabilities(model, ids, vocabulary):
         (first, *_) = client.post("/completion", json=request).json()["completion_probabilities"]
     found = {entry["id"]: entry["logprob"] for entry in first["top_logprobs"]}
     return torch.tensor([found[id_] for id_ in range(vocabulary)])
+
+
+def vocabulary_file(metadata, path):
+    writer = gguf.GGUFWriter(path, "llama")
+    for key, value in metadata.items():
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(key, value, kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return path

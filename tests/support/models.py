@@ -31,6 +31,8 @@ TWINS = {
 SIZES = {
     "gpt2": {"n_embd": 24, "n_layer": 3, "n_head": 2, "n_positions": 48},
     "llama": TWINS | {"rms_norm_eps": 1e-5},
+    "mistral": TWINS | {"rms_norm_eps": 1e-5, "sliding_window": None},
+    "gemma3": TWINS | {"head_dim": 16, "num_hidden_layers": 7, "sliding_window": 12, "query_pre_attn_scalar": 24},
     "qwen2": TWINS,
     "qwen3": TWINS | {"head_dim": 16},
     "qwen3_moe": TWINS
@@ -38,22 +40,24 @@ SIZES = {
 }
 LAYERS = {"gpt2": ["c_attn", "c_proj", "c_fc"], "llama": ["q_proj", "v_proj", "down_proj"]}
 BOOK = {"gpt2": ("ch04", "GPTModel"), "llama": ("llama3", "Llama3Model"), "qwen3": ("qwen3", "Qwen3Model")}
-BOOK["qwen3_moe"] = BOOK["qwen3"]
+BOOK |= {"qwen3_moe": BOOK["qwen3"], "mistral": BOOK["llama"]}
 
 
 def randomised(model, seed=0):
     """Fresh biases are zeros and fresh norms ones, which hides faults."""
-    generator = torch.Generator().manual_seed(seed)
+    generator, adds_one = torch.Generator().manual_seed(seed), "Gemma" in type(model).__name__
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            is_gain = parameter.ndim == 1 and not name.endswith(("bias", "shift"))
+            is_gain = parameter.ndim == 1 and not name.endswith(("bias", "shift")) and not adds_one
             parameter.copy_(0.2 * torch.randn(parameter.shape, generator=generator) + is_gain)
     return model.eval()
 
 
 def hf_model(family="gpt2", seed=0, **changes):
     tokens = {"vocab_size": VOCABULARY, "bos_token_id": 256, "eos_token_id": 256}
-    config = transformers.AutoConfig.for_model(family, **SIZES[family] | tokens | changes)
+    config = transformers.AutoConfig.for_model(
+        family.replace("gemma3", "gemma3_text"), **SIZES[family] | tokens | changes
+    )
     return randomised(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"), seed)
 
 

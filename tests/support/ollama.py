@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 
 import httpx2
+from packaging.version import Version
 
 
 def free_port():
@@ -49,6 +50,7 @@ class Ollama:
 
     def __init__(self, client, environment):
         self._client, self._environment, self._numbers = client, environment, count()
+        self.version = Version(client.get("/api/version").json()["version"])
 
     def command(self, *arguments):
         command = ["ollama", *map(str, arguments)]

@@ -7,6 +7,7 @@ import json
 import sentencepiece
 import tokenizers
 
+from convert.text.tokenizer.bpe import QWEN_SPLIT
 from tests.support.models import END
 
 CORPUS = ["Every effort moves you forward, one small step at a time.", "It's 12345 steps; héllo  world!"] * 9
@@ -27,6 +28,14 @@ def definition(folder):
     trained_bpe(END).save(str(folder / "tokenizer.json"))
 
 
+def qwens_definition(folder):
+    tokenizer = tokenizers.Tokenizer.from_str(trained_bpe(END).to_str())
+    split = tokenizers.pre_tokenizers.Split(tokenizers.Regex(QWEN_SPLIT), "isolated")
+    letters = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Sequence([split, letters])
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
 def merges(folder):
     trained_bpe(END).save_model(str(folder))
 
@@ -43,6 +52,18 @@ def pieces(folder, name="tokenizer.model", **options):
         sentence_iterator=iter(CORPUS), model_writer=model, minloglevel=2, **options
     )
     (folder / name).write_bytes(model.getvalue())
+
+
+def llamas_pieces(folder, **options):
+    pieces(folder, normalization_rule_name="identity", remove_extra_whitespaces=False, **options)
+    put_json(folder / "tokenizer_config.json", tokenizer_class="LlamaTokenizer", add_bos_token=True)
+
+
+def gemmas_pieces(folder):
+    symbols = ["<end_of_turn>", "\n", "\n\n", "\n\n\n", "▁▁", "▁▁▁", "▁▁▁▁"]
+    names = {"bos_piece": "<bos>", "eos_piece": "<eos>", "pad_id": 3}
+    llamas_pieces(folder, add_dummy_prefix=False, user_defined_symbols=symbols, vocab_size=330, **names)
+    put_json(folder / "tokenizer_config.json", tokenizer_class="GemmaTokenizer", add_bos_token=True)
 
 
 def ranks(folder, count=300):

@@ -84,7 +84,8 @@ def test_reruns_checks_and_dry_runs(source):
 
 def test_refusals(source, tmp_path, refused):
     assert "is a GGUF file" in refused(f"source={convert.run(source=source, target='gguf').folder}", "target=hf")
-    assert "target=hf" in refused(f"source={save(hf_model('qwen3_moe'), tmp_path / 'experts')}", "target=gguf")
+    unnormalised = save(hf_model("qwen3_moe", norm_topk_prob=False), tmp_path / "experts")
+    assert "target=hf" in refused(f"source={unnormalised}", "target=gguf")
     exact_gelu = save(hf_model(activation_function="gelu"), tmp_path / "gelu")
     assert "approximate=true" in refused(f"source={exact_gelu}", "target=gguf")
 

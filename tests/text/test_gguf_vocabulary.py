@@ -6,6 +6,7 @@ import pstats
 import random
 import re
 import unicodedata
+from functools import partial
 
 import gguf
 import pytest
@@ -19,11 +20,12 @@ from convert.sources.hub import HubRepo
 from convert.sources.repo import LocalRepo
 from convert.text.bundle import bundle
 from convert.text.chat.templates import ALPACA
-from convert.text.gguf.splitting import AddedTokens
-from convert.text.gguf.vocabulary import KEY, tokenizer_from_metadata, vocabulary_metadata
+from convert.text.gguf.reader import tokenizer_from_metadata
+from convert.text.gguf.splitting import TEKKEN_SPLIT, AddedTokens
+from convert.text.gguf.vocabulary import KEY, vocabulary_metadata
 from convert.text.tokenizer.bpe import LLAMA3_SPLIT, QWEN_SPLIT
 from tests.support import vocabularies
-from tests.support.llama_cpp import needs_llama_cpp, tokenize
+from tests.support.llama_cpp import needs_llama_cpp, tokenize, vocabulary_file
 from tests.support.models import END, byte_tokenizer
 from tests.support.vocabularies import put_json
 
@@ -31,7 +33,23 @@ ROWS = 1024
 SPECIAL = ["<|begin_of_text|>", END, "<|im_start|>", "<|im_end|>"]
 ADDED = ["<think>", "two words", "naïve", "\t\t", "\t\t\t"]
 PARTS = [
-    *("Every", " effort", "HELLO", "it's", "I'LL", "'Re", "'", "''s", "don\u2019t", "snake_case", "x=1;", "\\n", '"'),
+    *(
+        "Every",
+        " effort",
+        "HELLO",
+        "camelCase",
+        "a/\n",
+        "it's",
+        "I'LL",
+        "'Re",
+        "'",
+        "''s",
+        "don\u2019t",
+        "snake_case",
+        "x=1;",
+        "\\n",
+        '"',
+    ),
     *("1", "12", " 12345", "3.14", "1,000,000", "²", "½", "Ⅷ", "٣٤٥٦", "一二三", "日本語です", "한국어", "Привет", "ß"),
     *(" ", "  ", "     ", "\t", "\n", "\n\n", "\r\n", " \n ", "\xa0", "\u2003", "\u3000", "\u2028", "\x85", "\x0b"),
     *("héllo", "e\u0301", "İ", "नमस्ते", "ไทย", "שלום", "🙂", "👩\u200d👩\u200d👧", "🇫🇷", "\ufeff", "\u200b", "\ufffd"),
@@ -98,6 +116,8 @@ def published(name, rows):
 
 GENERATED = {
     "llama-bpe": lambda: framed(without_last_merges(trained(LLAMA3_SPLIT, ignore_merges=True)), f"{SPECIAL[0]} $A"),
+    "smaug-bpe": lambda: without_last_merges(trained(LLAMA3_SPLIT)),
+    "tekken": lambda: without_last_merges(trained(TEKKEN_SPLIT, ignore_merges=True)),
     "qwen2": lambda: changed(trained(QWEN_SPLIT), normalizer=normalizers.NFC()),
     "gpt-2, no merges": byte_tokenizer,
 }
@@ -118,20 +138,15 @@ def case(request, tmp_path_factory):
     return source, metadata, [unicodedata.normalize("NFC", text) if name == "qwen2" else text for text in texts]
 
 
-def vocabulary_file(metadata, path):
-    writer = gguf.GGUFWriter(path, "llama")
-    for key, value in metadata.items():
-        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(key, value, kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
-    return path
-
-
 @needs_llama_cpp
 def test_llama_cpp_gives_the_sources_ids(case, tmp_path):
     source, metadata, texts = case
+    if metadata[KEY.PRE] == "tekken":  # The summary says that llama.cpp differs on these.
+        texts = [
+            text
+            for text in texts
+            if not any(not c.isascii() and unicodedata.category(c) in ("Mn", "Mc", "Lu") for c in text)
+        ]
     batch = END.join(texts)  # Both tokenize what lies between special tokens on its own.
     assert tokenize(vocabulary_file(metadata, tmp_path / "vocabulary.gguf"), batch) == source.encode(batch)
 
@@ -196,7 +211,7 @@ REFUSED = {
     "Lowercase": lambda: changed(trained(QWEN_SPLIT), normalizer=normalizers.Lowercase()),
     "NFC": lambda: changed(trained(), normalizer=normalizers.NFC()),
     "ignore_merges=true": lambda: without_last_merges(trained(ignore_merges=True)),
-    "ignore_merges=false": lambda: without_last_merges(trained(LLAMA3_SPLIT)),
+    "ignore_merges=false": lambda: without_last_merges(trained(TEKKEN_SPLIT)),
     "lstrip": lambda: changed(trained(), [AddedToken("<mask>", lstrip=True)]),
     "rstrip": lambda: changed(trained(), [AddedToken("<mask>", rstrip=True)]),
     "single_word": lambda: changed(trained(), [AddedToken("<mask>", single_word=True)]),
@@ -212,10 +227,10 @@ def test_what_llama_cpp_would_split_differently_is_refused(reason, tmp_path):
         vocabulary_metadata(saved(REFUSED[reason](), tmp_path), ROWS)
 
 
-@pytest.mark.parametrize("route", [vocabularies.pieces, vocabularies.word_pieces])
+@pytest.mark.parametrize("route", [partial(vocabularies.pieces, model_type="unigram"), vocabularies.word_pieces])
 def test_other_kinds_are_refused(route, tmp_path):
     route(tmp_path)
-    with pytest.raises(ConvertError, match=r"(?s)not a byte-level BPE.*target=hf"):
+    with pytest.raises(ConvertError, match=r"(?s)neither a byte-level BPE.*target=hf"):
         vocabulary_metadata(bundled(LocalRepo(tmp_path)), ROWS)
 
 

@@ -61,7 +61,7 @@ def test_the_source_the_export_and_we_give_the_same_ids(kind, tmp_path):
     if kind == "pieces with no class" and Version(transformers.__version__) < Version("5.27"):
         pytest.skip("This transformers drops the leading space that SentencePiece itself adds.")
     assert ids(load_tokenizer(LocalRepo(result.folder))) == ids(load_tokenizer(LocalRepo(source))) == expected
-    whole = tokenizers.Tokenizer.from_str(load_tokenizer(LocalRepo(source)).definition())
+    whole = load_tokenizer(LocalRepo(source)).pipeline()
     assert [whole.encode(text).ids for text in TEXTS] == expected
     assert result.sample
 

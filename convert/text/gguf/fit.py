@@ -1,4 +1,4 @@
-"""Which of llama.cpp's splitting rules a tokenizer follows. llama.cpp runs a wrong one without complaint."""
+"""Whether llama.cpp can split text as a tokenizer does. It runs a wrong rule without complaint."""
 
 import json
 from collections import defaultdict
@@ -8,10 +8,10 @@ from tokenizers import pre_tokenizers
 
 from convert.errors import ConvertError
 from convert.files.disk import Json
-from convert.text.gguf.splitting import IGNORES_MERGES, RULES, AddedTokens, merged
+from convert.text.gguf.splitting import IGNORE_MERGES, RULES, AddedTokens, merged
 from convert.text.tokenizer.reader import Tokenizer
 
-NOT_BYTE_LEVEL = "it is not a byte-level BPE, the only kind that is written (SentencePiece and WordPiece are others)"
+OTHER_KIND = "it is neither a byte-level BPE nor SentencePiece's BPE with byte fallback, the two kinds that are written"
 
 
 def refusal(reason: str) -> ConvertError:
@@ -21,59 +21,64 @@ def refusal(reason: str) -> ConvertError:
     )
 
 
-def splitting_rule(tokenizer: Tokenizer, definition: Json) -> str:
-    steps = _steps(definition["pre_tokenizer"])
-    if definition["model"]["type"] != "BPE" or not any(step["type"] == "ByteLevel" for step in steps):
-        raise refusal(NOT_BYTE_LEVEL)
-    if any(step.get("add_prefix_space") for step in steps):
+def steps(stage: object) -> list[Json]:
+    """A normalizer's or pre-tokenizer's, less what only moves offsets."""
+    if stage is None:
+        return []
+    saved = stage if isinstance(stage, dict) else json.loads(stage.__getstate__())  # type: ignore[arg-type]
+    if saved["type"] == "Sequence":
+        return [step for part in saved.get("pretokenizers") or saved.get("normalizers") or [] for step in steps(part)]
+    return [{key: value for key, value in saved.items() if key != "trim_offsets"}]
+
+
+def splitting_rule(definition: Json) -> str:
+    """Of a byte-level BPE."""
+    model, splitting = definition["model"], steps(definition["pre_tokenizer"])
+    if any(step.get("add_prefix_space") for step in splitting):
         raise refusal("it puts a space before the text (add_prefix_space), and llama.cpp does not")
-    rule = next((name for name in RULES if _steps(json.loads(RULES[name].__getstate__())) == steps), None)
-    if rule is None:
+    if not (rules := [name for name in RULES if steps(RULES[name]) == splitting]):
         raise refusal(f"it splits words by none of these rules of llama.cpp's: {', '.join(RULES)}")
-    for fault in _differences(tokenizer, definition, rule):
-        raise refusal(fault)
+    rule = next((name for name in rules if model["ignore_merges"] == (name in IGNORE_MERGES)), rules[0])
+    for step in steps(definition["normalizer"]):
+        # Every Qwen has NFC, which leaves nearly all text as it is, and runs in llama.cpp without it.
+        if (rule, step["type"]) != ("qwen2", "NFC"):
+            raise refusal(f"it has a normalizer ({step['type']}), and llama.cpp has none")
+    lacks_bytes = any(letter not in model["vocab"] for letter in pre_tokenizers.ByteLevel.alphabet())
+    if lacks_bytes and (model["unk_token"] or model["byte_fallback"]):
+        raise refusal("it has stand-ins for the bytes that it lacks, and llama.cpp drops those bytes")
+    if model["ignore_merges"] != (rule in IGNORE_MERGES):
+        check_merges_make_every_token(definition)
     return rule
 
 
-def _steps(stage: Json | None) -> list[Json]:
-    """A normalizer's or pre-tokenizer's steps, less what only moves offsets."""
-    if stage is None:
-        return []
-    if stage["type"] == "Sequence":
-        parts = stage.get("pretokenizers") or stage.get("normalizers") or []
-        return [step for part in parts for step in _steps(part)]
-    return [{key: value for key, value in stage.items() if key != "trim_offsets"}]
+def check_merges_make_every_token(definition: Json) -> None:
+    """If they do, ignore_merges changes nothing."""
+    model, added = definition["model"], {token["content"] for token in definition["added_tokens"]}
+    ranks = {merge: rank for rank, merge in enumerate(model["merges"])}
+    for word in model["vocab"]:
+        if word not in added and merged(word, lambda left, right: ranks.get(f"{left} {right}")) != [word]:
+            setting = f"ignore_merges={str(model['ignore_merges']).lower()}"
+            raise refusal(f"with {setting}, llama.cpp would split {word!r} differently")
 
 
-def _differences(tokenizer: Tokenizer, definition: Json, rule: str) -> Iterator[str]:
-    model, added = definition["model"], {token["content"]: token["id"] for token in definition["added_tokens"]}
-    for step in _steps(definition["normalizer"]):
-        # Every Qwen has NFC, which leaves nearly all text as it is, and runs in llama.cpp without it.
-        if (rule, step["type"]) != ("qwen2", "NFC"):
-            yield f"it has a normalizer ({step['type']}), and llama.cpp has none"
+def check_options(definition: Json) -> None:
     for option in ("continuing_subword_prefix", "end_of_word_suffix"):
-        if model[option]:
-            yield f"llama.cpp does not honour its {option}"
-    lacks_bytes = any(letter not in model["vocab"] for letter in pre_tokenizers.ByteLevel.alphabet())
-    if lacks_bytes and (model["unk_token"] or model["byte_fallback"]):
-        yield "it has stand-ins for the bytes that it lacks, and llama.cpp drops those bytes"
-    if model["ignore_merges"] != (rule == IGNORES_MERGES) and (word := _unreachable(model, added)):
-        yield f"with ignore_merges={str(model['ignore_merges']).lower()}, llama.cpp would split {word!r} differently"
+        if definition["model"][option]:
+            raise refusal(f"llama.cpp does not honour its {option}")
+    if not all(isinstance(merge, str) for merge in definition["model"]["merges"]):
+        raise refusal("one of its merges holds a space")
     for token in definition["added_tokens"]:
         for flag in ("lstrip", "rstrip", "single_word"):
             if token[flag]:
-                yield f"llama.cpp does not honour {flag} on the added token {token['content']!r}"
+                raise refusal(f"llama.cpp does not honour {flag} on the added token {token['content']!r}")
+
+
+def check_overlaps(tokenizer: Tokenizer, added: dict[str, int]) -> None:
     ids, matcher = set(added.values()), AddedTokens(added)
     for text in _collisions(list(added)):
         found = [added[token] for token in matcher.cut(text)[1::2]]
         if found != [id_ for id_ in tokenizer.encode_bare(text) if id_ in ids]:
-            yield f"its added tokens overlap, and llama.cpp would find other ones in {text!r}"
-
-
-def _unreachable(model: Json, added: dict[str, int]) -> str | None:
-    """A token that the merges do not make. Without one, ignore_merges changes nothing."""
-    ranks = {merge: rank for rank, merge in enumerate(model["merges"])}
-    return next((word for word in model["vocab"] if word not in added and merged(word, ranks) != [word]), None)
+            raise refusal(f"its added tokens overlap, and llama.cpp would find other ones in {text!r}")
 
 
 def _collisions(added: list[str]) -> Iterator[str]:

@@ -1,23 +1,30 @@
 """How llama.cpp splits a text: at added tokens, then into words by a rule that it knows by name, then by merges."""
 
+import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from itertools import pairwise
-from math import inf
 
 from tokenizers import Regex, pre_tokenizers
 
 from convert.text.tokenizer.bpe import LLAMA3_SPLIT, QWEN_SPLIT
 
+_UPPER, _LOWER, _LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
+TEKKEN_SPLIT = (
+    rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 _WORDS = pre_tokenizers.ByteLevel(add_prefix_space=False)
 _LETTERS = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
 RULES = {
     "gpt-2": pre_tokenizers.Sequence([_WORDS]),
     "smollm": pre_tokenizers.Sequence([pre_tokenizers.Digits(individual_digits=True), _WORDS]),
     "llama-bpe": pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(LLAMA3_SPLIT), "isolated"), _LETTERS]),
+    "smaug-bpe": pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(LLAMA3_SPLIT), "isolated"), _LETTERS]),
+    "tekken": pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(TEKKEN_SPLIT), "isolated"), _LETTERS]),
     "qwen2": pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(QWEN_SPLIT), "isolated"), _LETTERS]),
 }
-IGNORES_MERGES = "llama-bpe"  # Under this rule alone, a word that is a token is taken whole.
+IGNORE_MERGES = ("llama-bpe", "tekken")  # Under these alone, a word that is a token is taken whole.
 
 
 class AddedTokens:
@@ -40,12 +47,24 @@ class AddedTokens:
         return [text[start:stop] for start, stop in pairwise(sorted(edges))]
 
 
-def merged(word: str, ranks: Mapping[str, int]) -> list[str]:
-    """A merge is spelled as its two halves with a space between."""
-    symbols = list(word)
-    while len(symbols) > 1:
-        rank, index = min((ranks.get(" ".join(pair), inf), index) for index, pair in enumerate(pairwise(symbols)))
-        if rank == inf:
-            break
-        symbols[index : index + 2] = [symbols[index] + symbols[index + 1]]
-    return symbols
+def merged(word: str, rank_of: Callable[[str, str], float | None]) -> list[str]:
+    """Joins the neighbours of the lowest rank, the leftmost first, until none has one."""
+    symbols: dict[int, str] = dict(enumerate(word))  # By where each starts.
+    before = {start: start - 1 for start in symbols}
+    queue: list[tuple[float, int, str, str]] = []
+
+    def offer(start: int) -> None:
+        left = symbols.get(start)
+        if left and (right := symbols.get(start + len(left))) and (rank := rank_of(left, right)) is not None:
+            heapq.heappush(queue, (rank, start, left, right))
+
+    for start in range(len(word)):
+        offer(start)
+    while queue:
+        _, start, left, right = heapq.heappop(queue)
+        if symbols.get(start) == left and symbols.get(start + len(left)) == right:
+            symbols[start] = left + symbols.pop(start + len(left))
+            before[start + len(symbols[start])] = start
+            offer(before[start])
+            offer(start)
+    return list(symbols.values())

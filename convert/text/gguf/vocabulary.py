@@ -1,26 +1,24 @@
-"""A tokenizer as the metadata of a GGUF file, and the way back."""
+"""A tokenizer as the metadata of a GGUF file."""
 
 import json
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from gguf import Keys, TokenType
+from tokenizers.models import BPE
 
 from convert.files.disk import Json
 from convert.text.bundle import Bundle, no_tokenizer
-from convert.text.gguf.fit import NOT_BYTE_LEVEL, refusal, splitting_rule
+from convert.text.gguf import fit, pieces
+from convert.text.gguf.fit import refusal
 from convert.text.gguf.settings import MOST_STOPS, stop_ids
-from convert.text.gguf.splitting import IGNORES_MERGES, RULES, AddedTokens, merged
-from convert.text.tokenizer.bpe import LETTER_OF_BYTE
-from convert.text.tokenizer.config import GENERIC
+from convert.text.tokenizer.definition import with_joined_merges
 from convert.text.tokenizer.reader import Tokenizer
 
 KEY = Keys.Tokenizer
 ROLE_KEYS = {"bos_token": KEY.BOS_ID, "eos_token": KEY.EOS_ID, "unk_token": KEY.UNK_ID, "pad_token": KEY.PAD_ID}
 STOP_KEYS = (KEY.EOS_ID, KEY.EOT_ID, KEY.EOM_ID)
 ALL_STOPS = "tokenizer.ggml.eos_token_ids"  # Only Ollama reads it.
-BYTE_OF_LETTER = {letter: byte for byte, letter in LETTER_OF_BYTE.items()}
 IDLE_MERGE = "no merges"  # llama.cpp insists on a list, and nothing makes these halves.
 IDLE_TOKEN = "\xff"  # A byte that UTF-8 never holds.
 
@@ -30,22 +28,45 @@ def vocabulary_metadata(text: Bundle, vocab_size: int) -> dict[str, Any]:
     tokenizer = text.tokenizer
     if text.origin is None:
         raise no_tokenizer("A GGUF file holds its tokenizer", text.passed_over)
-    if tokenizer is None or tokenizer.definition is None:
-        raise refusal(NOT_BYTE_LEVEL)
-    definition = json.loads(tokenizer.definition())
-    model = definition["model"]
-    model["merges"] = [" ".join(pair) for pair in model.get("merges", [])]
-    rule = splitting_rule(tokenizer, definition)
+    if tokenizer is None or tokenizer.pipeline is None or not isinstance((pipeline := tokenizer.pipeline()).model, BPE):
+        raise refusal(fit.OTHER_KIND)
+    definition = with_joined_merges(json.loads(pipeline.to_str()))
+    fit.check_options(definition)
     tokens, types = _tokens(definition, vocab_size)
-    return {
-        KEY.MODEL: "gpt2",
-        KEY.PRE: rule,
+    if pieces.is_sentencepiece(pipeline):
+        splitting = _as_pieces(definition, tokens, types, pieces.adds_space(text, pipeline))
+    else:
+        merges = definition["model"]["merges"] or [IDLE_MERGE]
+        splitting = {KEY.MODEL: "gpt2", KEY.PRE: fit.splitting_rule(definition), KEY.MERGES: merges}
+    metadata = {
+        **splitting,
         KEY.LIST: tokens,
         KEY.TOKEN_TYPE: types,
-        KEY.MERGES: model["merges"] or [IDLE_MERGE],
         **_roles(tokenizer, stop_ids(text), tokens),
         **_templates(text.templates),
     }
+    if KEY.SCORES in metadata:
+        metadata.setdefault(KEY.EOT_ID, metadata[KEY.EOS_ID])  # Or Ollama stops a Gemma at token 106.
+    fit.check_overlaps(tokenizer, added_tokens(tokens, types))
+    return metadata
+
+
+def _as_pieces(definition: Json, tokens: list[str], types: list[int], adds_space: bool) -> dict[str, Any]:
+    """Also sets the types and spellings that only SentencePiece has."""
+    vocabulary, added = definition["model"]["vocab"], [a for a in definition["added_tokens"] if a["id"] < len(tokens)]
+    runs = [] if adds_space else [token for token in added if pieces.is_left_to_merges(token, vocabulary)]
+    scores = pieces.scores(definition, runs, len(tokens))
+    for token in added:
+        tokens[token["id"]] = pieces.spelling(token)
+    for token in runs:
+        tokens[token["id"]], types[token["id"]] = token["content"], TokenType.NORMAL.value
+    for byte in pieces.BYTES:
+        types[vocabulary[byte]] = TokenType.BYTE.value
+    return {KEY.MODEL: "llama", KEY.PRE: "default", KEY.SCORES: scores, KEY.ADD_PREFIX: adds_space}
+
+
+def added_tokens(tokens: list[str], types: list[int]) -> dict[str, int]:
+    return {tokens[id_]: id_ for id_, kind in enumerate(types) if kind in (TokenType.CONTROL, TokenType.USER_DEFINED)}
 
 
 def _templates(templates: dict[str, str]) -> dict[str, Any]:
@@ -86,48 +107,3 @@ def _roles(tokenizer: Tokenizer, stops: list[int], tokens: list[str]) -> dict[st
         KEY.ADD_BOS: bool(before),
         KEY.ADD_EOS: False,  # It would end every prompt, a chat's too.
     }
-
-
-def tokenizer_from_metadata(metadata: dict[str, Any]) -> Tokenizer:
-    """Works as llama.cpp does, on the lists themselves, which takes far less memory than a second pipeline."""
-    tokens, types, rule = metadata[KEY.LIST], metadata[KEY.TOKEN_TYPE], metadata[KEY.PRE]
-    ids = {token: id_ for id_, token in enumerate(tokens)}
-    ranks = {merge: rank for rank, merge in enumerate(metadata[KEY.MERGES])}
-    special = {
-        tokens[id_]: id_ for id_, kind in enumerate(types) if kind in (TokenType.CONTROL, TokenType.USER_DEFINED)
-    }
-    matcher = AddedTokens(special)
-    size = max(id_ for id_, kind in enumerate(types) if kind != TokenType.UNUSED) + 1
-    before = [metadata[KEY.BOS_ID]] if metadata.get(KEY.ADD_BOS) else []
-    after = [metadata[KEY.EOS_ID]] if metadata.get(KEY.ADD_EOS) else []
-
-    def encode_bare(text: str) -> list[int]:
-        found = []
-        for index, piece in enumerate(matcher.cut(text)):
-            if index % 2:
-                found.append(piece)
-                continue
-            for word, _ in RULES[rule].pre_tokenize_str(piece):
-                found += [word] if rule == IGNORES_MERGES and word in ids else merged(word, ranks)
-        return [ids[token] for token in found if token in ids]
-
-    def spelled(id_: int) -> bytes:
-        if types[id_] == TokenType.NORMAL:
-            return tokens[id_].translate(BYTE_OF_LETTER).encode("latin-1", "replace")
-        return b"" if types[id_] == TokenType.UNUSED else tokens[id_].encode()
-
-    def decode(found: Sequence[int]) -> str:
-        return b"".join(spelled(id_) for id_ in found if id_ < size).decode(errors="replace")
-
-    return Tokenizer(
-        encode=lambda text: before + encode_bare(text) + after,
-        encode_bare=encode_bare,
-        decode=decode,
-        size=size,
-        start_ids=[metadata[KEY.BOS_ID]],
-        stop_ids=metadata.get(ALL_STOPS) or [metadata[key] for key in STOP_KEYS if key in metadata],
-        special=special,
-        roles={role: tokens[metadata[key]] for role, key in ROLE_KEYS.items() if key in metadata},
-        kind=GENERIC,
-        chat_template=metadata.get(KEY.CHAT_TEMPLATE),
-    )

@@ -59,11 +59,11 @@ def _read(files: Files, vocab_size: int, model_config: Json | None = None, is_ba
 
 
 def _misfit(tokenizer: Tokenizer, vocab_size: int, is_bare: bool) -> str | None:
-    # People add a pad token and leave the embedding as it is.
-    pads = (text for text in tokenizer.special if text == tokenizer.roles.get("pad_token") or "pad" in text.lower())
-    has_stray_pad = any(tokenizer.special[text] == vocab_size for text in pads)
+    # People add a pad token and leave the embedding as it is. The small Gemmas have no row for their image token.
+    last = next((text for text, id_ in tokenizer.special.items() if id_ == vocab_size), "")
+    has_stray = last in (tokenizer.roles.get("pad_token"), "<image_soft_token>") or "pad" in last.lower()
     # Embeddings are padded to a round size. Any other large gap means that this is another model's tokenizer.
     spare = max(SPARE_ROWS, vocab_size // 10 if vocab_size % 64 == 0 else 0)
-    if tokenizer.size - has_stray_pad > vocab_size or (is_bare and tokenizer.size < vocab_size - spare):
+    if tokenizer.size - has_stray > vocab_size or (is_bare and tokenizer.size < vocab_size - spare):
         return f"it has {tokenizer.size:,} tokens, and the model has {vocab_size:,}"
     return None

@@ -1,10 +1,13 @@
 """A tokenizer's whole pipeline in the tokenizers library, whichever files it comes from."""
 
+import codecs
+import json
 import re
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from convert.files.disk import Json
+from convert.tensors.workers import release_freed_memory
 from convert.text.files import (
     DEFINITION,
     MERGES,
@@ -25,13 +28,16 @@ from convert.text.tokenizer.config import GENERIC, TokenizerConfig
 
 END_OF_TEXT = "<|endoftext|>"
 GPT2, QWEN, LLAMA, BERT = "GPT2Tokenizer", "Qwen2Tokenizer", "LlamaTokenizer", "BertTokenizer"
+GEMMA = "GemmaTokenizer"
 CLASS_ROLES = {
+    GEMMA: {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")},
     GPT2: dict.fromkeys(("bos_token", "eos_token", "unk_token"), END_OF_TEXT),
     QWEN: dict.fromkeys(("eos_token", "unk_token", "pad_token"), END_OF_TEXT),
     LLAMA: {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
     BERT: {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")},
 }
 NEED_NO_VOCABULARY = ("ByT5Tokenizer", "CanineTokenizer", "PerceiverTokenizer")
+LARGE_DEFINITION = 20 * 2**20  # Gemma's would take 350 MiB to parse as it is saved.
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -52,6 +58,22 @@ def define(files: Files, settings: TokenizerConfig) -> tuple[Tokenizer, str]:
     return tokenizer, kind
 
 
+def with_joined_merges(definition: Json) -> Json:
+    """Each merge as "left right", which GGUF wants, and which tokenizers parses in half the memory."""
+    match definition:
+        case {"model": {"merges": list(merges)}} if all(map(_can_be_joined, merges)):
+            for rank, pair in enumerate(merges):
+                merges[rank] = " ".join(pair)
+    return definition
+
+
+def _can_be_joined(merge: object) -> bool:
+    match merge:
+        case [str(left), str(right)]:
+            return " " not in left + right and not left.startswith("#version")  # tokenizers would skip that line.
+    return False
+
+
 def holds_ranks(files: Files) -> bool:
     return MODEL in files and bool(re.match(rb"[A-Za-z0-9+/=]+ \d+\s", files.read(MODEL)))
 
@@ -67,14 +89,14 @@ def _pipeline(files: Files, settings: TokenizerConfig) -> tuple[Tokenizer, str]:
         with parsing(files, f"{VOCAB} or {MERGES}"):
             model = models.BPE.from_file(*(str(files.repo.fetch(files.names[name])) for name in (VOCAB, MERGES)))
         return bpe.from_merges(model, kind == QWEN, bool(options.get("add_prefix_space"))), kind
-    if MODEL in files and kind in (None, GENERIC, LLAMA):
+    if MODEL in files and kind in (None, GENERIC, LLAMA, GEMMA):
         with parsing(files, MODEL):
             if holds_ranks(files):
                 names = {token["id"]: text for text, token in settings.added.items() if "id" in token}
                 return bpe.from_ranks(files.read(MODEL), names), GENERIC
             from convert.text.tokenizer import sentencepiece  # Only these tokenizers pay for its libraries.
 
-            prefix = _llama_prefix(options) if kind == LLAMA else None
+            prefix = {LLAMA: _llama_prefix(options), GEMMA: "never"}.get(str(kind))
             return sentencepiece.from_proto(files.read(MODEL), prefix), kind or GENERIC
     # With no class named, vocab.txt may be any list of words.
     if WORD_PIECES in files and (kind == BERT or (kind is None and b"[UNK]" in files.read(WORD_PIECES))):
@@ -88,7 +110,12 @@ def _pipeline(files: Files, settings: TokenizerConfig) -> tuple[Tokenizer, str]:
 
 def _saved(files: Files, settings: TokenizerConfig) -> tuple[Tokenizer, str]:
     with parsing(files, DEFINITION):
-        tokenizer = Tokenizer.from_str(shareable_definition(files.read(DEFINITION)).decode("utf-8-sig"))
+        content = shareable_definition(files.read(DEFINITION)).removeprefix(codecs.BOM_UTF8)
+        if len(content) > LARGE_DEFINITION:
+            content = re.sub(rb"\n +", b"\n", content)
+            content = json.dumps(with_joined_merges(json.loads(content))).encode()
+            release_freed_memory()
+        tokenizer = Tokenizer.from_buffer(content)
     tokenizer.no_padding()
     tokenizer.no_truncation()
     if isinstance(tokenizer.model, models.BPE):

@@ -16,7 +16,17 @@ from convert.text.tokenizer.definition import CLASS_ROLES, END_OF_TEXT, GPT2, de
 
 USUAL = {
     "bos_token": ("<|begin_of_text|>", "<s>", "<bos>", "[BOS]", "<|startoftext|>", END_OF_TEXT),
-    "eos_token": (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<|im_end|>", "<|eot_id|>", "<|eom_id|>"),
+    "eos_token": (
+        END_OF_TEXT,
+        "<|end_of_text|>",
+        "</s>",
+        "<eos>",
+        "[EOS]",
+        "<|im_end|>",
+        "<|eot_id|>",
+        "<|eom_id|>",
+        "<end_of_turn>",
+    ),
     "pad_token": ("<pad>", "[PAD]", "<|pad|>", "<|finetune_right_pad_id|>"),
 }
 
@@ -33,7 +43,7 @@ class Tokenizer:
     roles: dict[str, str]  # "eos_token" and the like, each to its text.
     kind: str  # The class of transformers that reads it.
     chat_template: str | None
-    definition: Callable[[], str] | None = None  # Its whole pipeline, as tokenizer.json spells it.
+    pipeline: Callable[[], tokenizers.Tokenizer] | None = None
 
     def render_chat(self, message: str) -> list[int]:
         """One user's message, up to where the answer begins. The template writes any start token itself."""
@@ -55,19 +65,17 @@ def load_tokenizer(repo: Repo) -> Tokenizer:
 def read_tokenizer(files: Files, settings: TokenizerConfig) -> Tokenizer:
     encode: Callable[[str], list[int]]
     encode_bare: Callable[[str], list[int]]
-    definition: Callable[[], str]
     if gpt2.is_stock(files, settings):
         vocabulary = files.read(VOCAB)
         encode = encode_bare = partial(_encode_gpt2, vocabulary)
         decode = partial(_decode_gpt2, vocabulary)
         kind, size, special = GPT2, gpt2.END_ID + 1, {END_OF_TEXT: gpt2.END_ID}
-        definition = partial(_definition, files, settings)
+        inner = None
     else:
         inner, kind = define(files, settings)
         encode, encode_bare = partial(_encode, inner, True), partial(_encode, inner, False)
         decode = partial(inner.decode, skip_special_tokens=False)
         size, special = max(inner.get_vocab().values(), default=-1) + 1, _special_tokens(inner)
-        definition = inner.to_str
     roles, stops = assign_roles(kind, settings, special)
     starts = [special[roles["bos_token"]]] if "bos_token" in roles else settings.ids("bos_token_id") + stops
     return Tokenizer(
@@ -81,12 +89,8 @@ def read_tokenizer(files: Files, settings: TokenizerConfig) -> Tokenizer:
         roles=roles,
         kind=kind,
         chat_template=templates.default_template(files),
-        definition=definition,
+        pipeline=lambda: inner or define(files, settings)[0],
     )
-
-
-def _definition(files: Files, settings: TokenizerConfig) -> str:
-    return define(files, settings)[0].to_str()
 
 
 def _encode_gpt2(vocabulary: bytes, text: str) -> list[int]:

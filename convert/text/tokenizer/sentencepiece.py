@@ -28,13 +28,18 @@ def from_proto(content: bytes, llama_prefix: str | None) -> Tokenizer:
     tokenizer = Tokenizer(_model(proto.trainer_spec.model_type, scores, types))
     tokenizer.add_special_tokens([text for text in types if types[text] in (Piece.UNKNOWN, Piece.CONTROL)])
     whole = sorted((text for text in types if types[text] == Piece.USER_DEFINED), key=len, reverse=True)
-    if llama_prefix:
+    if llama_prefix == "never":  # Then a symbol of spaces, as Gemma has, can be found in the normalised text.
+        tokenizer.normalizer = normalizers.Replace(" ", SPACE)
+        tokenizer.add_tokens(whole)
+    elif llama_prefix:
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(SPACE, prepend_scheme=llama_prefix, split=False)
         tokenizer.add_tokens(whole)
     else:
         tokenizer.normalizer = normalizers.Sequence(list(_normalizers(proto.normalizer_spec)))
         if whole:
             tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex("|".join(map(re.escape, whole))), "isolated")
+        if whole and isinstance(tokenizer.model, models.BPE):
+            tokenizer.model.ignore_merges = True
     has_prefix = llama_prefix != "never" if llama_prefix else proto.normalizer_spec.add_dummy_prefix
     joined = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     tokenizer.decoder = decoders.Sequence(joined + ([decoders.Strip(" ", 1)] if has_prefix else []))
@@ -47,13 +52,15 @@ def _model(algorithm: int, scores: dict[str, float], types: dict[str, int]) -> m
         return models.Unigram(list(scores.items()), unknown, has_bytes)
     if algorithm != TrainerSpec.BPE:
         raise OtherKind("only SentencePiece's unigram and BPE models are read")
+    merges = merges_of({text: -score for text, score in scores.items() if types[text] == Piece.NORMAL})
+    # Among equal scores SentencePiece merges from the left, so there the longer left half goes first.
+    merges.sort(key=lambda pair: (-scores[pair[0] + pair[1]], -len(pair[0])))
     return models.BPE(
         {text: id_ for id_, text in enumerate(scores)},
-        merges_of({text: -score for text, score in scores.items() if types[text] == Piece.NORMAL}),
+        merges,
         unk_token=list(scores)[unknown],
         fuse_unk=True,
         byte_fallback=has_bytes,
-        ignore_merges=Piece.USER_DEFINED in types.values(),
     )
 
 

@@ -1,0 +1,130 @@
+"""SentencePiece's BPE as llama.cpp runs it: by a score for each token, and with one switch for a leading space."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import tokenizers
+
+from convert.files.disk import Json
+from convert.text.bundle import Bundle
+from convert.text.chat.templates import trial_prompts
+from convert.text.gguf.fit import OTHER_KIND, refusal, steps
+from convert.text.gguf.splitting import AddedTokens
+from convert.text.tokenizer.reader import Tokenizer
+
+SPACE = "▁"
+BYTES = {f"<0x{byte:02X}>": byte for byte in range(256)}
+REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
+PREPEND = {"type": "Prepend", "prepend": SPACE}
+IDLE_SPLIT = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
+
+
+def is_sentencepiece(pipeline: tokenizers.Tokenizer) -> bool:
+    return not any(step["type"] == "ByteLevel" for step in steps(pipeline.pre_tokenizer))
+
+
+def prefix_scheme(pipeline: tokenizers.Tokenizer) -> str:
+    """Where it puts a space before text. llama.cpp has "never" and "each": before each stretch between added tokens."""
+    normalizing, splitting = steps(pipeline.normalizer), steps(pipeline.pre_tokenizer)
+    if normalizing == [REPLACE] and splitting in ([], [IDLE_SPLIT]):
+        return "never"
+    if normalizing == [PREPEND, REPLACE] and not splitting:
+        # A normalised token is found only after a space, which it takes in.
+        return "always" if any(token.normalized for token in pipeline.get_added_tokens_decoder().values()) else "each"
+    match splitting:
+        case [{"type": "Metaspace", "replacement": "▁", "split": False, "prepend_scheme": scheme}] if not normalizing:
+            return str(scheme)
+    kinds = ", ".join(step["type"] for step in normalizing + splitting) or "nothing"
+    raise refusal(f"it prepares text with {kinds}, and llama.cpp's SentencePiece only marks the spaces")
+
+
+def adds_space(text: Bundle, pipeline: tokenizers.Tokenizer) -> bool:
+    """Under "first", a chat that opens with an added token has no such space at all, and chats are what count."""
+    assert text.tokenizer
+    scheme = prefix_scheme(pipeline)
+    if scheme == "first" and text.chat_template:
+        prompts = filter(None, trial_prompts(text.chat_template, text.tokenizer.roles).values())
+        return not all(prompt.startswith(tuple(text.tokenizer.special)) for prompt in prompts)
+    return scheme != "never"
+
+
+def left_out(text: Bundle) -> Iterator[str]:
+    if pipeline := _with_other_spaces(text):
+        own = "puts one before the text and after each added token" if adds_space(text, pipeline) else "adds none"
+        chats = "" if adds_space(text, pipeline) else ", which is right for chats"
+        yield f"the tokenizer's rule for a leading space (llama.cpp {own}{chats})"
+
+
+def with_llama_cpps_spaces(text: Bundle) -> Tokenizer:
+    """The source's own merges, on each stretch as llama.cpp prepares it."""
+    assert text.tokenizer
+    if not (pipeline := _with_other_spaces(text)):
+        return text.tokenizer
+    added = {spelling(token.__getstate__()): id_ for id_, token in pipeline.get_added_tokens_decoder().items()}
+    matcher, prefix = AddedTokens(added), " " * adds_space(text, pipeline)
+
+    def encode_bare(whole: str) -> list[int]:
+        ids = []
+        for index, piece in enumerate(matcher.cut(whole)):
+            if index % 2:
+                ids.append(added[piece])
+            elif piece:
+                ids += [token.id for token in pipeline.model.tokenize((prefix + piece).replace(" ", SPACE))]
+        return ids
+
+    return replace(text.tokenizer, encode_bare=encode_bare)
+
+
+def _with_other_spaces(text: Bundle) -> tokenizers.Tokenizer | None:
+    pipeline = text.tokenizer.pipeline() if text.tokenizer and text.tokenizer.pipeline else None
+    is_other = pipeline and is_sentencepiece(pipeline) and prefix_scheme(pipeline) in ("first", "always")
+    return pipeline if is_other else None
+
+
+def spelling(added: Json) -> str:
+    """What it is found by in the text as typed."""
+    return str(added["content"].replace(SPACE, " ") if added["normalized"] else added["content"])
+
+
+def is_left_to_merges(added: Json, vocabulary: dict[str, int]) -> bool:
+    """Gemma adds runs of white space. Ollama would cut out the shortest first; as ordinary tokens they merge whole."""
+    run = added["content"]
+    is_run = not added["special"] and len(set(run)) == 1 and run[0] in f"{SPACE}\n\t"
+    return is_run and all(run[:length] in vocabulary for length in range(1, len(run) + 1))
+
+
+def scores(definition: Json, runs: list[Json], vocab_size: int) -> list[float]:
+    """From the merges' ranks. Tokens whose merges take turns had one score, and get one again."""
+    model, spans = definition["model"], dict[str, tuple[int, int]]()
+    if not model["byte_fallback"] or not BYTES.keys() <= model["vocab"].keys():
+        raise refusal(OTHER_KIND)
+    if model["ignore_merges"]:
+        raise refusal("with ignore_merges=true, it takes whole what llama.cpp would merge")
+    for rank, merge in enumerate(model["merges"]):
+        token = merge.replace(" ", "")
+        spans[token] = spans.get(token, (rank,))[0], rank
+    by_token, score, end = {}, 0.0, -1
+    for token, (first, last) in spans.items():
+        score, end = score - (first > end), max(end, last)
+        by_token[token] = score
+    # What is cut out before any merge goes before them all.
+    whole = [added["content"] for added in runs if added["normalized"] or SPACE not in added["content"]]
+    by_token |= dict.fromkeys(whole, 0.0)
+    _check_splits(definition, set(whole))
+    found = [score - 1] * vocab_size
+    for token, id_ in model["vocab"].items():
+        if token in by_token and id_ < vocab_size:
+            found[id_] = by_token[token]
+    return found
+
+
+def _check_splits(definition: Json, whole: set[str]) -> None:
+    """llama.cpp joins any two neighbours that spell a token, so each such pair must be a merge."""
+    vocabulary, merges = definition["model"]["vocab"], set(definition["model"]["merges"])
+    whole = whole | {added["content"] for added in definition["added_tokens"] if SPACE not in spelling(added)}
+    for token in vocabulary.keys() - whole - BYTES.keys():
+        for cut in range(1, len(token)):
+            left, right = token[:cut], token[cut:]
+            is_pair = left in vocabulary and right in vocabulary
+            if is_pair and f"{left} {right}" not in merges and whole.isdisjoint((left, right)):
+                raise refusal(f"it has no merge of {left!r} and {right!r}, which llama.cpp would join")
