@@ -25,6 +25,7 @@ out: null
 
 device: auto
 verify: true
+eval_text: null
 approximate: false
 dry_run: false
 force: false

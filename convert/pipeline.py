@@ -38,7 +38,7 @@ def preview(recipe: Recipe, progress: Progress) -> Plan | None:
     """Refuses all that it can without the weights. A PyTorch file on the Hub has no header, and so no plan."""
     if recipe.source.has_headers:
         planned = plan(recipe, progress)
-        check_destination(recipe, planned, recipe.destination(planned.encoding.name))
+        check_destination(recipe, planned, recipe.destination(planned.dtype))
         return planned
     if "model_type" in recipe.source.config:
         fit(read_source(recipe), recipe.settings)
@@ -66,15 +66,14 @@ def build(recipe: Recipe, plan: Plan, device: Device, destination: Destination, 
     with progress.stage("checksums"):
         manifest = describe(recipe, plan, written)
     if settings.verify or plan.approximations:
-        with progress.stage("verify"):
-            manifest = replace(manifest, verification=verify(plan, written, device))
+        with progress.stage("verify", recipe.eval_file.stat().st_size if recipe.eval_file else None) as advance:
+            manifest = replace(manifest, verification=verify(plan, written, device, advance))
     if plan.source.heads_were_typed and HEAD_COUNTS not in (manifest.verification or {}).get("compared", ()):
         manifest.assumed.append(f"the model has {plan.source.spec.n_heads} attention heads, which nothing confirmed")
     if settings.sample.max_new_tokens:
         manifest = replace(manifest, sample=take_sample(written, settings.sample, device, progress))
     with progress.stage("publish"):
-        publish(recipe, manifest, written, destination)
-    return manifest
+        return publish(recipe, manifest, written, destination)
 
 
 def take_sample(written: Written, sampling: Sampling, device: Device, progress: Progress) -> Json:

@@ -17,6 +17,7 @@ from convert.text.files import Files
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
 LATER_KEYS = ("adapter", "assumed", "left_out", "notes")  # The first release wrote format 1 without them.
+COSTS = ("rounding", "approximation")
 VERIFICATION_KEYS = ("logit_error", "relative_error", "tolerance", "tokens", "device")
 
 
@@ -50,6 +51,11 @@ class Manifest:
             for name, digest in self.files.items()
             if found.get(name) != digest
         }
+
+
+def cost_text(cost: Json) -> str:
+    kept = f"the top token stays for {cost['same_top_token']:.0%} of {cost['tokens']:,} tokens of {cost['text']}"
+    return f"KL divergence {cost['kl']:.2g} from the source; {kept}"
 
 
 def read_manifest(folder: Path) -> Manifest | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from convert.config.settings import Settings
+from convert.config.settings import QUANTISED, Settings
 from convert.families.family import Checkpoint
 from convert.files.disk import Json, json_bytes
 from convert.formats.registry import Format, format_named
@@ -37,8 +37,16 @@ class Plan:
     files: dict[str, bytes] = field(default_factory=dict)  # And those beside it.
 
     @property
-    def encoding(self) -> Encoding:
-        return self.precision.encoding
+    def is_quantised(self) -> bool:
+        return self.settings.dtype in QUANTISED
+
+    @property
+    def dtype(self) -> str:
+        return self.settings.dtype if self.is_quantised else self.precision.encoding.name
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.is_quantised or not self.precision.encoding.holds(self.exact_encoding)
 
     @property
     def config(self) -> Json:

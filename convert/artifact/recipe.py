@@ -23,9 +23,10 @@ from convert.sources.locate import locate
 from convert.sources.repo import LocalRepo, Repo
 from convert.sources.source import CONFIG, Source
 from convert.text.chat.templates import template_named
+from convert.text.eval_text import eval_file
 from convert.text.files import Files, tokenizer_files
 
-RECIPE_VERSION = 3  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
+RECIPE_VERSION = 4  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
 
 
 class Recipe:
@@ -74,6 +75,10 @@ class Recipe:
     @cached_property
     def chat_template(self) -> str | None:
         return template_named(self.settings.chat_template) if self.settings.chat_template else None
+
+    @cached_property
+    def eval_file(self) -> Path | None:
+        return eval_file(self.settings.eval_text) if self.settings.eval_text else None
 
     def preset_config(self) -> Json:
         return self.preset.json(CONFIG)
@@ -154,6 +159,7 @@ class Recipe:
             "chat_template": self.chat_template and hashlib.sha256(self.chat_template.encode()).hexdigest(),
             "approximate": settings.approximate,
             "max_shard_size": settings.shard_bytes,
+            "eval_text": (path := self.eval_file) and self.digests.of(path.parent, [path.name])[path.name]["sha256"],
         }
 
     def current_manifest(self, folder: Path) -> Manifest | None:

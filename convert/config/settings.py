@@ -8,7 +8,7 @@ from convert.errors import ConvertError, unknown, without_secrets
 
 DTYPES = ("float32", "bfloat16", "float16")
 DTYPE_SYNONYMS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
-QUANTISED = ("q8_0", "q5_0", "q4_0")
+QUANTISED = ("q8_0", "q6_k", "q5_k_m", "q5_0", "q4_k_m", "q4_0")
 TARGETS = ("native", "native-kv", "hf", "gguf")
 FORMATS = ("pth", "safetensors", "gguf")
 UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -64,6 +64,7 @@ class Settings:
     out: str | None
     device: str
     verify: bool
+    eval_text: str | None
     approximate: bool
     dry_run: bool
     force: bool
@@ -76,6 +77,7 @@ class Settings:
         self.device = self.device.lower()
         if not re.fullmatch(r"auto|cpu|mps(:0)?|cuda(:\d+)?", self.device):
             raise unknown("device", self.device, ("auto", "cpu", "cuda", "cuda:N", "mps"))
+        _require(self.verify or self.eval_text is None, "eval_text= is measured by verification. Drop verify=false.")
         _require(self.n_heads is None or self.n_heads > 0, "n_heads must be 1 or more.")
         _require(self.shard_bytes is None or self.target == "hf", "max_shard_size applies only to target=hf.")
         _require(self.lora_scale is None or 0 < self.lora_scale < float("inf"), "lora_scale must be a number above 0.")
@@ -83,16 +85,11 @@ class Settings:
             are_names = all(isinstance(label, str) and label.strip() for label in labels)
             _require(bool(labels) and are_names, "labels must name each class, as in labels=[ham,spam].")
             _require(len(set(labels)) == len(labels), "labels must differ from one another.")
-        for name in ("source", "revision", "tokenizer", "adapter", "chat_template", "license", "out"):
+        for name in ("source", "revision", "tokenizer", "adapter", "chat_template", "license", "out", "eval_text"):
             # Usually an unset shell variable, which must not quietly mean the default.
             _require(getattr(self, name) != "", f"{name}= is empty. Give it a value, or leave it out.")
 
     def _settle_output(self) -> None:
-        if re.fullmatch(r"q\d_k(_[sml])?", self.dtype.lower()):
-            raise ConvertError(
-                f"dtype={self.dtype} is a K-quant, which llama.cpp makes. Convert with target=gguf dtype=float16, "
-                f"then run:\n  llama-quantize model.gguf model-{self.dtype.lower()}.gguf {self.dtype.upper()}"
-            )
         self.dtype = _choice("dtype", self.dtype, ("source", *DTYPES, *QUANTISED, *DTYPE_SYNONYMS))
         self.dtype = DTYPE_SYNONYMS.get(self.dtype, self.dtype)
         if self.target.lower() == "auto":

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from omegaconf import DictConfig
 
 SWEPT_TEXT = ("source", "revision", "adapter")
-TEXT = (*SWEPT_TEXT, "tokenizer", "chat_template", "license", "out", "max_shard_size", "sample.prompt")
+TEXT = (*SWEPT_TEXT, "tokenizer", "chat_template", "eval_text", "license", "out", "max_shard_size", "sample.prompt")
 
 
 def encoded(text: str) -> str:

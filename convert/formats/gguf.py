@@ -17,9 +17,10 @@ from convert.formats.stored import Stored, mapped, view
 from convert.tensors import lazy
 from convert.tensors.encodings import Encoded
 from convert.tensors.lazy import Lazy, Shape
-from convert.tensors.precision import encoding_named
+from convert.tensors.precision import ENCODINGS
+from convert.tensors.quantised.encodings import QUANTISED
 
-TYPES = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "q8_0": "Q8_0", "q5_0": "Q5_0", "q4_0": "Q4_0"}
+TYPES = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"} | {name: name.upper() for name in QUANTISED}
 NUMBERS = {
     GGUFValueType[name]: struct.Struct(f"<{code}")
     for name, code in zip(
@@ -120,8 +121,10 @@ def _tensor(memory: mmap.mmap, offset: int, kind: int, shape: Shape) -> Lazy:
     names = {GGMLQuantizationType[theirs]: ours for ours, theirs in TYPES.items()}
     if GGMLQuantizationType(kind) not in names or not 0 < min(shape) <= max(shape) < 2**31:
         raise ValueError(f"it has a {GGMLQuantizationType(kind).name} tensor of shape {shape}, which is not supported")
-    encoding = encoding_named(names[GGMLQuantizationType(kind)])
+    encoding = ENCODINGS[names[GGMLQuantizationType(kind)]]
     if encoding.block == 1:
         return lazy.stored(view(memory, offset, encoding.dtype, shape))
+    if shape[-1] % encoding.block:
+        raise ValueError(f"it has a tensor of shape {shape}, which does not divide into blocks")
     rows = view(memory, offset, torch.uint8, (*shape[:-1], encoding.size(shape[-1:])))
-    return Lazy(shape, encoding.dtype, lambda box: encoding.decode(rows[box[:-1]])[..., box[-1]])
+    return lazy.packed(lazy.stored(rows), encoding)

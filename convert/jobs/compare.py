@@ -39,7 +39,7 @@ from convert.tensors.lazy import Box, Lazy
 from convert.tensors.workers import block_workers
 from convert.text.files import MORE_TEMPLATES, TEMPLATE, VOCABULARIES
 from convert.text.tokenizer.reader import Tokenizer
-from convert.verification.comparison import difference
+from convert.verification.comparison import largest_in_rows
 from convert.verification.probes import first_disagreement, probe
 from convert.verification.reference import Reference
 from convert.verification.weights import Weights
@@ -188,5 +188,5 @@ def _logit_difference(
         return None
     tokens = probe(min(a.spec, b.spec, key=lambda spec: spec.context_length))
     sides = (Reference.of(c.layout, c.config, Weights(c.tensors, device, map, updates=c.updates)) for c in (a, b))
-    largest = difference(*(side.logits(tokens.ids, tokens.positions) for side in sides))["logit_error"]
+    largest = float(largest_in_rows(*(side.logits(tokens.ids, tokens.positions) for side in sides)).max())
     return largest if math.isfinite(largest) else None

@@ -13,12 +13,12 @@ def dry_run(recipe: Recipe, progress: Progress) -> Result:
     if plan is None:
         say(download, "The config passes. A PyTorch file's tensors cannot be listed before its download.")
         return Result(PLANNED, None, seconds=progress.seconds())
-    folder = recipe.destination(plan.encoding.name).path
+    folder = recipe.destination(plan.dtype).path
     say(
         f"{plan.source.family.name}, {plan.source.spec.n_layers} layers; number 0 stands for all of them.",
         *columns(plan.rules),
         download,
-        f"Output: {size_text(plan.size)}, {len(plan.tensors)} tensors in {plan.encoding.name}",
+        f"Output: {size_text(plan.size)}, {len(plan.tensors)} tensors in {plan.dtype}",
         "Names and shapes are valid."
         + (" The artifact is already up to date." if recipe.current_manifest(folder) else ""),
     )

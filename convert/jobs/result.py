@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from convert.artifact.manifest import COSTS, cost_text
 from convert.console.text import columns, size_text
 from convert.files.digests import Digest
 from convert.files.disk import Json
@@ -35,6 +36,7 @@ def outcome(job: str | None, result: Result, reason: str | None, seconds: float 
         "folder": result.folder and str(result.folder),
         "size": result.size,
         "logit_error": (result.verification or {}).get("logit_error"),
+        "kl": (result.verification or {}).get("rounding", {}).get("kl"),
         "seconds": seconds and round(seconds, 2),
         "sample": result.sample,
         "settings": settings,
@@ -60,15 +62,7 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
         yield "Verified", f"{error}; on {check['device']}"
         if compared := check.get("compared"):
             yield "Compared", "; ".join(compared)
-        for cause in ("rounding", "approximation"):
-            if cost := check.get(cause):
-                kept = f"the top token stays for {cost['same_top_token']:.0%} of {check['tokens']} probes"
-                yield cause.capitalize(), f"moves logits by up to {cost['logit_error']:.2g}; {kept}"
-        if loss := check.get("loss"):
-            yield (
-                "Loss",
-                "{before:.3f} before quantising, {after:.3f} after, on {tokens} tokens of English".format(**loss),
-            )
+        yield from ((cause.capitalize(), cost_text(check[cause])) for cause in COSTS if cause in check)
     else:
         yield "Not verified", "verify=false"
     for assumption in result.assumed:
@@ -83,7 +77,7 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def sweep_table(outcomes: Sequence[Json]) -> str:
-    rows = [["Job", "Status", "Size", "Logit error", "Seconds", "Folder or reason"]]
+    rows = [["Job", "Status", "Size", "KL", "Logit error", "Seconds", "Folder or reason"]]
     for outcome in outcomes:
         size, error, seconds = outcome["size"], outcome["logit_error"], outcome["seconds"]
         rows.append(
@@ -91,6 +85,7 @@ def sweep_table(outcomes: Sequence[Json]) -> str:
                 outcome["job"],
                 outcome["status"],
                 "-" if size is None else size_text(size),
+                "-" if outcome["kl"] is None else f"{outcome['kl']:.2g}",
                 "-" if error is None else f"{error:.1e}",
                 "-" if seconds is None else f"{seconds:.1f}",
                 (outcome["reason"] or outcome["folder"] or "-").splitlines()[0],

@@ -69,7 +69,7 @@ def _convert(recipe: Recipe, progress: Progress) -> Result:
         return dry_run(recipe, progress)
     try:
         plan = pipeline.prepare(recipe, progress)
-        destination = recipe.destination(plan.encoding.name)
+        destination = recipe.destination(plan.dtype)
         with destination.held():
             if result := _reuse(recipe, destination, progress):  # Another run built it while we waited.
                 return result

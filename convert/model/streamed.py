@@ -1,7 +1,7 @@
 """Gives a module its weights: its own copy of them or, to generate on the CPU, the file itself."""
 
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 
 import torch
@@ -10,8 +10,11 @@ from torch import Tensor, nn
 from convert.model.decoder import Decoder
 from convert.model.kernels import linear
 from convert.model.weights import Model
-from convert.tensors.lazy import Lazy, common_dtype
+from convert.tensors.lazy import Lazy, Packed, common_dtype
 from convert.tensors.workers import block_workers
+
+FEW_TOKENS = 4
+SHARE_BYTES = 4 * 2**20  # Of decoded values. A smaller one takes less time than handing it over.
 
 
 def with_copies(module: Decoder, tensors: Mapping[str, Lazy], device: torch.device) -> Decoder:
@@ -45,18 +48,28 @@ def for_inference(model: Model, device: torch.device) -> Iterator[Decoder]:
 
 
 class MappedLinear(nn.Module):
-    def __init__(self, weight: Lazy, bias: Tensor | None, pool: Executor | None) -> None:
+    def __init__(self, weight: Lazy, bias: Tensor | None, pool: ThreadPoolExecutor | None) -> None:
         super().__init__()
         self.weight, self.bias, self.pool = weight, bias, pool
         self.whole = torch.empty(0) if pool else weight.whole()
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.pool:
+        if not self.pool:
+            y = linear(x, self.whole)
+        elif isinstance(self.weight, Packed) and x.numel() <= FEW_TOKENS * x.shape[-1]:
+            y = _packed_linear(x.flatten(0, -2), self.weight, self.pool).view(*x.shape[:-1], -1)
+        else:
             parts = self.pool.map(lambda box: linear(x, self.weight.read(box).to(x.dtype)), self.weight.blocks())
             y = torch.cat(list(parts), dim=-1)
-        else:
-            y = linear(x, self.whole)
         return y if self.bias is None else y.add_(self.bias)
+
+
+def _packed_linear(x: Tensor, weight: Packed, pool: ThreadPoolExecutor) -> Tensor:
+    """A share for each core. This thread takes one, which saves the wait for another to wake."""
+    count = min(pool._max_workers, 1 + weight.nbytes // SHARE_BYTES)
+    own, *others = weight.rows.whole().chunk(count)
+    started = [pool.submit(weight.encoding.times, x, rows) for rows in others]
+    return torch.cat([weight.encoding.times(x, own), *(share.result() for share in started)], dim=1)
 
 
 class MappedEmbedding(nn.Module):

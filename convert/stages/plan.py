@@ -6,10 +6,10 @@ from dataclasses import replace
 from convert.artifact.manifest import manifest_in
 from convert.artifact.plan import Plan
 from convert.artifact.recipe import Recipe
+from convert.config.settings import DTYPES
 from convert.families.family import Checkpoint
 from convert.layouts.buffers import BUFFER
 from convert.layouts.layout import find
-from convert.model.architecture import EMBEDDING, HEAD
 from convert.model.weights import Model
 from convert.stages.fit import fit
 from convert.stages.gather import gather, own_files
@@ -18,21 +18,18 @@ from convert.stages.validate import validate
 from convert.targets import TARGETS
 from convert.tensors.encodings import FLOAT32, FLOATS, Encoded
 from convert.tensors.lazy import Lazy, common_dtype
-from convert.tensors.precision import Precision, Role, encoding_named
+from convert.tensors.precision import ENCODINGS, Precision, Role
 from convert.text import generation
-from convert.text.bundle import Bundle
+from convert.text.bundle import Bundle, no_tokenizer
 from convert.text.privacy import shareable
-
-ROLES: dict[str, Role] = {EMBEDDING: "tokens", HEAD: "tokens", "pos_emb.weight": "positions"}
 
 
 def make_plan(recipe: Recipe, source: Checkpoint, way_in: Remapping) -> Plan:
     settings, target, repo = recipe.settings, TARGETS[recipe.settings.target], own_files(recipe, source)
     model = Model(source.spec, validate(way_in))
     exact = FLOATS[common_dtype(model.tensors.values())]
-    precision = Precision(
-        exact if settings.dtype == "source" else encoding_named(settings.dtype), target.spares_vectors
-    )
+    floats = exact if settings.dtype == "source" else ENCODINGS[settings.dtype] if settings.dtype in DTYPES else FLOAT32
+    precision = Precision(floats, target.spares_vectors)
     layout, spec, approximations = fit(source, settings)
     if (earlier := manifest_in(repo)) and not spec.drop_rate and not spec.hf_dropout:
         spec = replace(spec, hf_dropout=earlier.source.get("dropout") or {})
@@ -40,6 +37,8 @@ def make_plan(recipe: Recipe, source: Checkpoint, way_in: Remapping) -> Plan:
     way_out = remap_to_layout(model, layout)
     validate(way_out)
     text = gather(recipe, source, repo, spec.context_length)
+    if recipe.eval_file and not text.tokenizer:
+        raise no_tokenizer("eval_text= needs a tokenizer", text.passed_over)
     plan = Plan(
         settings=settings,
         source=source,
@@ -65,9 +64,10 @@ def _encoded(way_in: Remapping, way_out: Remapping, model: Model, precision: Pre
     encoded: dict[Lazy, Encoded] = {}
     for name, tensor in way_out.outputs.items():
         native = in_book.get(name, name)
-        role = "router" if native.endswith(".ff.gate.weight") else ROLES.get(native, "layer")
-        encoding = FLOAT32 if native in model.kept_in_float32 else precision.of(tensor.shape, role)
-        encoded.setdefault(tensor, Encoded(tensor, encoding, in_source.get(native, native)))
+        role: Role = "router" if native.endswith(".ff.gate.weight") else "positions" if "pos_emb" in native else "other"
+        is_spared = native in model.kept_in_float32 or precision.is_spared(tensor.shape, role)
+        encoding = FLOAT32 if is_spared else precision.encoding
+        encoded.setdefault(tensor, Encoded(tensor, encoding, in_source.get(native, native), is_spared))
     return {name: encoded[tensor] for name, tensor in way_out.outputs.items()}
 
 

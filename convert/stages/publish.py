@@ -1,5 +1,6 @@
-"""Write the manifest, and put the artifact in its place."""
+"""Finish the card, write the manifest, and put the artifact in its place."""
 
+from dataclasses import replace
 from importlib.metadata import version
 
 from convert.artifact.destination import Destination
@@ -7,8 +8,10 @@ from convert.artifact.manifest import MANIFEST, Manifest
 from convert.artifact.plan import Plan
 from convert.artifact.recipe import Recipe
 from convert.files.disk import Json
+from convert.sources.licence import CARD
 from convert.sources.repo import Repo
 from convert.stages.emit import Written
+from convert.targets.card import verification_section
 from convert.text.files import tokenizer_files
 from convert.version import __version__
 
@@ -25,7 +28,7 @@ def describe(recipe: Recipe, plan: Plan, written: Written) -> Manifest:
         family=plan.source.family.name,
         source=source,
         tokenizer=_provenance(recipe, origin, tokenizer_files(origin)) if origin and origin is not plan.repo else None,
-        recipe=recipe.record([plan.source.layout.table, plan.layout.table], plan.encoding.name),
+        recipe=recipe.record([plan.source.layout.table, plan.layout.table], plan.dtype),
         adapter=_provenance(recipe, adapter.repo, recipe.adapter_files()) if adapter else None,
         files=written.files,
         libraries={"checkpoint-convert": __version__} | {name: version(name) for name in LIBRARIES},
@@ -35,13 +38,17 @@ def describe(recipe: Recipe, plan: Plan, written: Written) -> Manifest:
     )
 
 
-def publish(recipe: Recipe, manifest: Manifest, written: Written, destination: Destination) -> None:
+def publish(recipe: Recipe, manifest: Manifest, written: Written, destination: Destination) -> Manifest:
+    with (written.folder / CARD).open("ab") as card:
+        card.write(verification_section(manifest.verification).encode())
+    manifest = replace(manifest, files=manifest.files | recipe.digests.of(written.folder, [CARD]))
     (written.folder / MANIFEST).write_bytes(manifest.to_bytes())
     # Meanwhile, the user may have saved over the source, or into the destination.
     recipe.check_inputs()
     recipe.guard(destination, written.files)
     written.unmap()
     destination.publish()
+    return manifest
 
 
 def _provenance(recipe: Recipe, repo: Repo, names: list[str]) -> Json:

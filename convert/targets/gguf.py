@@ -7,7 +7,9 @@ from dataclasses import replace
 from convert.artifact.plan import Plan
 from convert.files.disk import Json
 from convert.sources.licence import read_licence
+from convert.targets import mixes
 from convert.targets.card import card_files
+from convert.tensors.quantised.encodings import Quantised
 from convert.text.bundle import Bundle
 from convert.text.gguf import pieces, settings
 from convert.text.gguf.modelfile import modelfile, modelfile_notes
@@ -29,6 +31,7 @@ CHAT_LINES = [f"llama-completion -m {WEIGHTS} --jinja  # To chat."]
 
 
 def complete(plan: Plan) -> Plan:
+    plan = _quantised(plan) if plan.is_quantised else plan
     text, context, metadata = plan.text, plan.model.spec.context_length, _metadata(plan)
     needs = _needs_newer_ollama(plan, metadata)
     lines = [*(f"# {need}." for need in needs), *LINES, *(CHAT_LINES if text.chat_template else [])]
@@ -45,7 +48,7 @@ def complete(plan: Plan) -> Plan:
         metadata=metadata,
         files=files,
         left_out=[*plan.left_out, *left_out],
-        notes=[*plan.notes, *_wider_than_asked(plan), *modelfile_notes(text), *needs, *_wider_window(plan)],
+        notes=[*plan.notes, *modelfile_notes(text), *needs, *_wider_window(plan)],
     )
 
 
@@ -61,7 +64,7 @@ def _metadata(plan: Plan) -> Json:
 
     from convert.text.gguf.vocabulary import vocabulary_metadata
 
-    dtype, name = plan.encoding.name, plan.repo.name.encode(errors="replace").decode()
+    dtype, name = plan.dtype, plan.repo.name.encode(errors="replace").decode()
     licence = plan.settings.license or read_licence(plan.repo).get("license")
     return {
         **plan.config,
@@ -74,15 +77,21 @@ def _metadata(plan: Plan) -> Json:
     }
 
 
-def _wider_than_asked(plan: Plan) -> Iterator[str]:
-    reasons = {
-        "float16": f"their rows do not divide into blocks of {plan.encoding.block}",
-        "q8_0": "fewer bits there ruin a model",
-    }
-    for kind, reason in reasons.items():
-        names = [name for name, tensor in plan.tensors.items() if tensor.encoding.name == kind]
-        if names and kind != plan.encoding.name:
-            yield f"{len(names)} of the tensors, such as {names[0]}, stay in {kind}: {reason}"
+def _quantised(plan: Plan) -> Plan:
+    tensors, wider = dict(plan.tensors), []
+    for name, tensor in plan.tensors.items():
+        if not tensor.is_spared:
+            asked = mixes.asked_for(plan.dtype, name, plan.model)
+            encoding = mixes.fitted(asked, tensor.values.shape[-1])
+            wider += [(name, asked.block)] if encoding != asked else []
+            if isinstance(encoding, Quantised) and (norm := mixes.norm_before(name, plan.model)):
+                encoding = replace(encoding, gains=plan.tensors[norm].values)
+            tensors[name] = replace(tensor, encoding=encoding)
+    notes = []
+    if wider:
+        (name, block), kind = wider[-1], tensors[wider[-1][0]].encoding.name
+        notes.append(f"{len(wider)} matrices are wider, such as {name} in {kind}: their rows do not divide by {block}")
+    return replace(plan, tensors=tensors, notes=plan.notes + notes)
 
 
 def _wider_window(plan: Plan) -> Iterator[str]:

@@ -32,7 +32,7 @@ BOOK_PADDING_LINES = [
 
 
 def complete(plan: Plan) -> Plan:
-    dtype = dict.fromkeys(("dtype", "torch_dtype"), plan.encoding.name)  # Older releases read the second.
+    dtype = dict.fromkeys(("dtype", "torch_dtype"), plan.dtype)  # Older releases read the second.
     config = plan.config | dtype | plan.text.config_ids
     lines = LINES
     if plan.model.spec.labels:

@@ -12,7 +12,7 @@ BOOK = "Sebastian Raschka's *Build a Large Language Model (From Scratch)*"
 
 
 def complete(plan: Plan) -> Plan:
-    config = plan.config | ({} if plan.model.spec.structure.is_gpt2 else {"dtype": plan.encoding.name})
+    config = plan.config | ({} if plan.model.spec.structure.is_gpt2 else {"dtype": plan.dtype})
     lines = _lines(plan, has_dtype="dtype" in config)
     card = card_files(plan, "pytorch", f"`{plan.layout.name}` from {BOOK}", "python", lines)
     files = card | {CONFIG: json_bytes(config)} | plan.text.all_files

@@ -30,8 +30,12 @@ class Encoding:
     def rounded(self, block: Tensor) -> Tensor:
         return self.decode(self.encode(block))
 
-    def is_finite(self, encoded: Tensor) -> bool:
+    def is_finite(self, block: Tensor, encoded: Tensor) -> bool:
         return is_finite(encoded)
+
+    def is_near(self, block: Tensor, decoded: Tensor) -> bool:
+        """Whether these values are what it may make of that block."""
+        return self.rounded(block).equal(decoded)
 
     def holds(self, other: "Encoding") -> bool:
         """Whether values pass from the other to this one unchanged."""
@@ -43,7 +47,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 FLOATS = {dtype: Encoding(dtype_name(dtype), dtype) for dtype in (torch.float32, torch.bfloat16, torch.float16)}
-FLOAT32 = FLOATS[torch.float32]
+FLOAT32, FLOAT16 = FLOATS[torch.float32], FLOATS[torch.float16]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +57,7 @@ class Encoded:
     values: Lazy
     encoding: Encoding
     origin: str  # Its name in the source.
+    is_spared: bool = False  # It stays in float32, whatever the dtype.
 
     @property
     def nbytes(self) -> int:
@@ -62,7 +67,7 @@ class Encoded:
         """Refuses NaN and infinity, whether they were there or come from the encoding."""
         block = self.values.read(box)
         encoded = dense(self.encoding.encode(block))
-        if self.encoding.is_finite(encoded):
+        if self.encoding.is_finite(block, encoded):
             return encoded.as_strided([encoded.numel()], [1]).view(torch.uint8).numpy().data
         if not is_finite(block):
             raise ConvertError(f"{self.origin} holds NaN or infinity. The checkpoint is damaged; use an earlier one.")

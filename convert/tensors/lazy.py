@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,7 +46,26 @@ class Lazy:
             yield slice(start, min(start + step, height)), *(slice(0, size) for size in rest)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Packed(Lazy):
+    """Quantised. Picking rows keeps it so, and a product can then be made from the bytes themselves."""
+
+    rows: Lazy  # Of bytes.
+    encoding: Any
+
+    def with_rows(self, rows: Lazy) -> "Packed":
+        return packed(rows, self.encoding)
+
+
 Tensors = Mapping[str, Lazy]
+
+
+def packed(rows: Lazy, encoding: Any) -> Packed:
+    def read(box: Box) -> Tensor:
+        return encoding.decode(rows.read((*box[:-1], slice(0, rows.shape[-1]))))[..., box[-1]]
+
+    shape = (*rows.shape[:-1], rows.shape[-1] // encoding.block_bytes * encoding.block)
+    return Packed(shape, encoding.dtype, read, rows=rows, encoding=encoding)
 
 
 def common_dtype(tensors: Iterable[Lazy]) -> torch.dtype:
@@ -88,6 +108,9 @@ def transposed(tensor: Lazy) -> Lazy:
 
 
 def rows(tensor: Lazy, start: int, stop: int) -> Lazy:
+    if isinstance(tensor, Packed):
+        return tensor.with_rows(rows(tensor.rows, start, stop))
+
     def read(box: Box) -> Tensor:
         return tensor.read((slice(start + box[0].start, start + box[0].stop), *box[1:]))
 
@@ -96,6 +119,8 @@ def rows(tensor: Lazy, start: int, stop: int) -> Lazy:
 
 def reordered(tensor: Lazy, order: Tensor) -> Lazy:
     """Row n of the result is row order[n]."""
+    if isinstance(tensor, Packed):
+        return tensor.with_rows(reordered(tensor.rows, order))
 
     def read(box: Box) -> Tensor:
         wanted = order[box[0]]
@@ -149,6 +174,9 @@ def stack(parts: Sequence[Lazy]) -> Lazy:
 
 
 def item(tensor: Lazy, index: int) -> Lazy:
+    if isinstance(tensor, Packed):
+        return tensor.with_rows(item(tensor.rows, index))
+
     def read(box: Box) -> Tensor:
         return tensor.read((slice(index, index + 1), *box))[0]
 

@@ -2,10 +2,9 @@
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
 
 import torch
 
@@ -25,13 +24,6 @@ def block_workers() -> Iterator[ThreadPoolExecutor]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
-
-
-@contextmanager
-def block_map(is_for_numpy: bool) -> Iterator[Callable[..., Iterator[Any]]]:
-    """For matrix products, torch's own threads are quicker, unless NumPy prepares each block."""
-    with block_workers() if is_for_numpy else nullcontext() as pool:
-        yield pool.map if pool else map
 
 
 def reuse_blocks() -> None:

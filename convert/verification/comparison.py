@@ -1,21 +1,25 @@
 """Holds two reference passes against each other."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import zip_longest
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from convert.errors import ConvertError, first_line, is_out_of_memory
 from convert.files.disk import Json
+from convert.tensors.encodings import Encoded
+from convert.tensors.lazy import Box, Lazy, Tensors
 from convert.verification.probes import Probe
 from convert.verification.reference import Reference
 
 TOLERANCE = 1e-4  # Of the largest value that a token has had so far.
 
 
-def compare_states(source: Reference, artifact: Reference, probe: Probe, is_shifted: bool) -> tuple[Json, Tensor]:
-    """The errors, and the artifact's logits. Raises at the first place past the tolerance."""
+def compare_states(source: Reference, artifact: Reference, probe: Probe, is_shifted: bool) -> Json:
+    """The errors. Raises at the first place past the tolerance."""
     names = ["the embeddings", *(f"layer {n}" for n in range(len(source.config.layers))), "the final norm and head"]
     worst, scale = 0.0, torch.tensor(0.0)
     for name, want, got in zip_longest(names, source.states(probe.ids, probe.positions), _states(artifact, probe)):
@@ -33,7 +37,7 @@ def compare_states(source: Reference, artifact: Reference, probe: Probe, is_shif
             figures = f"relative error {error:.2g}, tolerance {TOLERANCE:g}"
             raise failure(f"the artifact first diverges from the source at {name} ({figures})")
         worst = max(worst, error)
-    return {"logit_error": float(errors.max()), "relative_error": worst}, got
+    return {"logit_error": float(errors.max()), "relative_error": worst}
 
 
 def _states(artifact: Reference, probe: Probe) -> Iterator[Tensor]:
@@ -51,17 +55,23 @@ def compare_rows(source: Reference, artifact: Reference) -> None:
             raise failure(f"the rows of {got.name} differ from those of the source's {want.name}")
 
 
+def compare_with_plan(planned: Mapping[str, Encoded], written: Tensors, map: Callable[..., Iterator[Any]]) -> None:
+    """Every value of the file, decoded, must lie within its encoding's error bound."""
+    for name, tensor in planned.items():
+        if name not in written or written[name].shape != tensor.values.shape:
+            raise failure(f"{name} is not in the file as it was planned")
+        if not all(map(partial(_is_near, tensor, written[name]), tensor.values.blocks())):
+            raise failure(f"a row of {name} is further from the source's than {tensor.encoding.name} allows")
+
+
+def _is_near(planned: Encoded, written: Lazy, box: Box) -> bool:
+    return planned.encoding.is_near(planned.values.read(box), written.read(box))
+
+
 def largest_in_rows(values: Tensor, less: Tensor | None = None) -> Tensor:
     """In magnitude. A few rows at a time, since a copy of a large vocabulary's logits would double their memory."""
     parts = values.split(8) if less is None else map(torch.sub, values.split(8), less.split(8))
     return torch.cat([part.abs().amax(-1) for part in parts])
-
-
-def difference(expected: Tensor, found: Tensor) -> Json:
-    return {
-        "logit_error": float(largest_in_rows(found, expected).max()),
-        "same_top_token": float((found.argmax(-1) == expected.argmax(-1)).float().mean()),
-    }
 
 
 def failure(finding: str) -> ConvertError:

@@ -3,6 +3,7 @@
 import math
 import random
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -22,7 +23,7 @@ ENGLISH = (
     "at the end of the road."
 )
 PROBE_TEXT = f"{ENGLISH}\n\n  It's 12345.67, isn't IT?\r\n\tdef f(x_1):  return 'naïve Café' # 世界 🙂 "
-MOST_ENGLISH_TOKENS, LOSS_TOKENS, SCREENING_TOKENS = 128, 56, 24
+MOST_ENGLISH_TOKENS, SCREENING_TOKENS = 128, 24
 HEAD_DIMS = range(8, 257)
 
 
@@ -30,31 +31,24 @@ HEAD_DIMS = range(8, 257)
 class Probe:
     ids: Tensor
     positions: Tensor
-    english: int = 0  # How many of the first tokens are plain English.
 
     @classmethod
-    def of_english(cls, ids: list[int]) -> "Probe":
-        return cls(torch.tensor(ids), torch.arange(len(ids)), len(ids))
+    def of_text(cls, ids: list[int]) -> "Probe":
+        return cls(torch.tensor(ids), torch.arange(len(ids)))
 
     def losses(self, logits: Tensor) -> Tensor:
-        rows, following = logits[: self.english - 1], self.ids[1 : self.english]
-        return torch.stack([row.logsumexp(0) - row[id_] for row, id_ in zip(rows, following, strict=True)])
+        return torch.stack([row.logsumexp(0) - row[id_] for row, id_ in zip(logits[:-1], self.ids[1:], strict=True)])
 
 
-def probe(spec: Architecture, tokenizer: Tokenizer | None = None) -> Probe:
-    """Seeded ids from the whole vocabulary, at positions that reach the end of the context.
-
-    With a tokenizer, English takes the place of the first, adjacent ones, so that one pass also gives a loss.
-    """
+def probe(spec: Architecture) -> Probe:
+    """Seeded ids from the whole vocabulary: half side by side, and half at positions that reach the context's end."""
     vocabulary, context = spec.vocab_size, spec.context_length
     count, generator = min(PROBE_TOKENS, context), random.Random(0)
-    ids = [*(generator.randrange(vocabulary) for _ in range(count - 1)), vocabulary - 1]
-    adjacent, english = count // 2, english_ids(tokenizer, spec)[:LOSS_TOKENS] if tokenizer else []
+    ids, adjacent = [*(generator.randrange(vocabulary) for _ in range(count - 1)), vocabulary - 1], count // 2
     spread = [*sorted(generator.sample(range(adjacent, context - 1), count - adjacent - 1)), context - 1]
-    if adjacent < (edge := spec.sliding_window + adjacent // 2) < context - 1:
-        spread = sorted({edge, *spread[1:]})  # Its window ends among the adjacent ones, so a token more or less shows.
-    first = english or ids[:adjacent]
-    return Probe(torch.tensor(first + ids[-len(spread) :]), torch.tensor([*range(len(first)), *spread]), len(english))
+    if adjacent < (edge := spec.sliding_window + adjacent // 2) < context - 1 and edge not in spread:
+        spread = sorted([edge, *spread[1:]])  # Its window ends among the adjacent ones, so a token more or less shows.
+    return Probe(torch.tensor(ids), torch.tensor([*range(adjacent), *spread]))
 
 
 def first_disagreement(first: Tokenizer, second: Tokenizer, vocab_size: int, every_token: bool = False) -> str | None:
@@ -66,18 +60,18 @@ def first_disagreement(first: Tokenizer, second: Tokenizer, vocab_size: int, eve
     special = " a".join(typed)  # Nobody types SentencePiece's mark for a space.
     words = (first.decode([id_]) for id_ in range(vocab_size if every_token else 0))
     texts = (unicodedata.normalize("NFC", text) for text in (PROBE_TEXT, known_words, special, *words))
-    return next((text for text in texts if text and _encoded(first, text) != _encoded(second, text)), None)
+    return next((text for text in texts if text and encoded(first.encode, text) != encoded(second.encode, text)), None)
 
 
-def _encoded(tokenizer: Tokenizer, text: str) -> list[int]:
+def encoded(encode: Callable[[str], list[int]], text: str) -> list[int]:
     try:
-        return tokenizer.encode(text)
+        return encode(text)
     except NoTokenizer:  # A list of words, with no token for the others.
         return []
 
 
 def english_ids(tokenizer: Tokenizer, spec: Architecture) -> list[int]:
-    ids = [id_ for id_ in _encoded(tokenizer, ENGLISH) if id_ < spec.vocab_size]
+    ids = [id_ for id_ in encoded(tokenizer.encode, ENGLISH) if id_ < spec.vocab_size]
     return ids[: min(MOST_ENGLISH_TOKENS, spec.context_length)]
 
 
@@ -85,7 +79,7 @@ def check_head_count(source: Reference, spec: Architecture, tokenizer: Tokenizer
     """Refuses a count that another clearly beats. True only if it clearly beats all others."""
 
     def losses(count: int, ids: list[int]) -> Tensor:
-        tokens = Probe.of_english(ids)
+        tokens = Probe.of_text(ids)
         return tokens.losses(source.configured(n_heads=count, n_kv_heads=count).logits(tokens.ids, tokens.positions))
 
     ids = english_ids(tokenizer, spec)

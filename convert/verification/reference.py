@@ -39,26 +39,35 @@ class Reference:
 
     def states(self, ids: Tensor, positions: Tensor) -> Iterator[Tensor]:
         """The embeddings, each layer's output, then the logits: a row for each token, on the CPU."""
+        for x in self._residuals(ids, positions):
+            yield x.cpu()
+        yield self._head(x)
+
+    def logits(self, ids: Tensor, positions: Tensor) -> Tensor:
+        return next(self.logits_in_parts(ids, positions, len(ids)))
+
+    def logits_in_parts(self, ids: Tensor, positions: Tensor, tokens: int) -> Iterator[Tensor]:
+        return map(self._head, deque(self._residuals(ids, positions), maxlen=1)[0].split(tokens))
+
+    def _residuals(self, ids: Tensor, positions: Tensor) -> Iterator[Tensor]:
         wiring, weights = self.wiring, self.weights
         x = weights.rows(self._embedding(), ids)
         if wiring.scales_embedding:
             x = x * math.sqrt(x.shape[-1])
         if wiring.positions:
             x = x + weights.rows(weights.matrix(wiring.positions, role="positions"), positions)
-        yield x.cpu()
+        yield x
         for layer, attention in enumerate(self.config.layers):
             block = f"{wiring.blocks}.{layer}."
             change = self._attend(self._norm(x, block + wiring.attention_norm), block, attention, positions)
             x = x + (self._norm(change, block + wiring.output_norms[0]) if wiring.output_norms else change)
             change = self._feed_forward(self._norm(x, block + wiring.mlp_norm), block)
             x = x + (self._norm(change, block + wiring.output_norms[1]) if wiring.output_norms else change)
-            yield x.cpu()
-        head = weights.first_of(wiring.head, wiring.embedding)
-        x = self._norm(x, wiring.final_norm)
-        yield weights.linear(x, head, has_bias=self.config.uses_head_bias, role="tokens").cpu()
+            yield x
 
-    def logits(self, ids: Tensor, positions: Tensor) -> Tensor:
-        return deque(self.states(ids, positions), maxlen=1)[0]
+    def _head(self, x: Tensor) -> Tensor:
+        head = self.weights.first_of(self.wiring.head, self.wiring.embedding)
+        return self.weights.linear(self._norm(x, self.wiring.final_norm), head, self.config.uses_head_bias).cpu()
 
     def sparsely_used(self) -> Iterator[Matrix]:
         """No probe reaches every row of these."""
@@ -73,7 +82,7 @@ class Reference:
                 yield from map(self.weights.matrix, self._mlp_layers(block, expert))
 
     def _embedding(self) -> Matrix:
-        return self.weights.matrix(self.weights.first_of(self.wiring.embedding, self.wiring.head), role="tokens")
+        return self.weights.matrix(self.weights.first_of(self.wiring.embedding, self.wiring.head))
 
     def _norm(self, x: Tensor, layer: str) -> Tensor:
         scale, shift = self.weights.vector(f"{layer}.{self.wiring.norm_scale}"), f"{layer}.{self.wiring.norm_shift}"

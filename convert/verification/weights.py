@@ -63,7 +63,7 @@ class Weights:
         has_bias: bool,
         transposed: bool = False,
         gains: Tensor | None = None,
-        role: Role = "layer",
+        role: Role = "other",
     ) -> Tensor:
         """`gains` multiplies each output's weights, before they are rounded. A bias that was not saved is zero."""
         # LoRA runs unmerged, as it was trained. But what gets rounded is the merged matrix.
@@ -86,7 +86,7 @@ class Weights:
         values = self.rounding.of(values.shape).rounded(values if gains is None else values * gains)
         return values.to(self.device, torch.float32)
 
-    def matrix(self, layer: str, transposed: bool = False, gains: Tensor | None = None, role: Role = "layer") -> Matrix:
+    def matrix(self, layer: str, transposed: bool = False, gains: Tensor | None = None, role: Role = "other") -> Matrix:
         name = f"{layer}.weight"
         stored = self.tensors[name]
         height, width = stored.shape[::-1] if transposed else stored.shape
@@ -105,5 +105,5 @@ class Weights:
 
 def _usable(block: Tensor) -> Tensor:
     """OpenAI's files are misaligned, and some CPUs' matrix kernels then crash or give NaN."""
-    is_ready = block.data_ptr() % 16 == 0 and block.is_contiguous()
-    return block if is_ready else block.clone(memory_format=torch.contiguous_format)
+    is_dense = block.is_contiguous() or block.t().is_contiguous()
+    return block if is_dense and block.data_ptr() % 16 == 0 else block.clone()

@@ -72,7 +72,7 @@ def test_case_and_synonyms():
         ("source=", "is empty"),
         ("adapter=", "is empty"),
         ("dtype=Q8_0", "only to target=gguf"),
-        ("dtype=q4_k_m", "llama-quantize model.gguf model-q4_k_m.gguf Q4_K_M"),
+        ("dtype=q4_k_m", "only to target=gguf"),
         ("lora_scale=0", "above 0"),
         ("lora_scale=inf", "above 0"),
         ("labels=ham,spam", "Write labels=[ham,spam]"),

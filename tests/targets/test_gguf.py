@@ -1,6 +1,7 @@
 """GGUF files, judged by the gguf package's reader and by the real llama.cpp."""
 
 import re
+from pathlib import Path
 
 import gguf
 import pytest
@@ -12,6 +13,7 @@ import convert
 from convert import check, pipeline
 from convert.config.compose import compose
 from convert.layouts.gguf import GGUFLayout
+from convert.verification.divergence import TEXT
 from convert.verification.probes import ENGLISH
 from tests.support import llama_cpp
 from tests.support.commands import NOTEBOOK_SAMPLE, imported
@@ -54,7 +56,7 @@ def test_each_dtype_is_the_gguf_packages_own(family, dtype, tmp_path):
     assert tensors["token_embd.weight"].data.tobytes() == gguf.quantize(embedding, for_tokens).tobytes()
     mlp = model.transformer.h[1].mlp.c_fc.weight.T if family == "gpt2" else model.model.layers[1].mlp.up_proj.weight
     assert tensors["blk.1.ffn_up.weight"].data.tobytes() == gguf.quantize(mlp.detach().numpy(), kind).tobytes()
-    assert ("loss" in result.verification) == dtype.startswith("q")
+    assert ("rounding" in result.verification) == (dtype != "float32")
     assert sorted(result.files) == ["Modelfile", "README.md", "model.gguf"]
 
     loaded, tokenizer = convert.load(result.folder)
@@ -70,7 +72,7 @@ def test_rows_that_do_not_divide_into_blocks_are_wider_and_said_to_be(tmp_path, 
     folder = convert.run(source=save(hf_model("llama"), tmp_path / "source"), format="gguf", dtype="q4_0").folder
     kinds = {name: tensor.tensor_type.name for name, tensor in tensors_of(folder).items()}
     assert (kinds["blk.0.ffn_down.weight"], kinds["blk.0.ffn_up.weight"]) == ("F16", "Q4_0")
-    assert "3 of the tensors, such as blk.0.ffn_down.weight, stay in float16" in capsys.readouterr().err
+    assert "3 matrices are wider, such as blk.2.ffn_down.weight in float16" in capsys.readouterr().err
 
 
 def test_reruns_checks_and_dry_runs(source):
@@ -184,18 +186,14 @@ def test_llama_cpp_runs_a_model_trained_with_the_books_code():
 
 
 @needs_llama_cpp
-def test_the_loss_figure_moves_as_llama_cpps_perplexity_does(tmp_path):
-    (tmp_path / "english.txt").write_text(" ".join([ENGLISH] * 4))
-    ours, theirs = [], []
-    for dtype in ("q8_0", "q4_0"):
-        result = convert.run(model="smollm2-135m-instruct", target="gguf", dtype=dtype, sample={"max_new_tokens": 0})
-        report = llama_cpp.run(
-            "llama-perplexity", "-m", result.folder / "model.gguf", "-f", tmp_path / "english.txt", "-c", 64
-        )
-        theirs.append(float(re.findall(r"\[\d+\]([\d.]+)", report)[-1]))
-        ours.append(result.verification["loss"])
-    assert theirs[0] < theirs[1]
-    assert abs(ours[0]["after"] - ours[0]["before"]) < ours[1]["after"] - ours[1]["before"] < 0.5
+def test_our_kl_is_near_llama_cpps():
+    Path("text.txt").write_text(" ".join([TEXT, ENGLISH] * 2))
+    settings = {"model": "smollm2-135m-instruct", "target": "gguf", "sample": {"max_new_tokens": 0}}
+    exact, judge = convert.run(**settings, verify=False).folder / "model.gguf", ("-c", 128, "--kl-divergence-base", "p")
+    llama_cpp.run("llama-perplexity", "-m", exact, "-f", "text.txt", *judge)
+    result = convert.run(**settings, dtype="q4_k_m")
+    report = llama_cpp.run("llama-perplexity", "-m", result.folder / "model.gguf", *judge, "--kl-divergence")
+    assert 0.5 < result.verification["rounding"]["kl"] / float(re.search(r"Mean +KLD: +([\d.]+)", report)[1]) < 2
 
 
 def test_more_layers_than_llama_cpp_holds(tmp_path, refused):

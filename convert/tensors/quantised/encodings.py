@@ -1,0 +1,90 @@
+"""Each quantised encoding's block, its size, and how far it may move a value."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from convert.tensors.encodings import Encoding, dense, is_finite
+from convert.tensors.lazy import Lazy, Shape
+
+SMALLEST_ERROR = 2**-17  # A float16 unit is a multiple of 2**-24, and up to 127 of them make a value.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantised(Encoding):
+    dtype: torch.dtype = torch.float32
+    block_bytes: int
+    bound: float  # On any error, as a share of the largest magnitude in its block.
+    units: tuple[int, int] = (0, 2)  # Where a block's float16s start and stop.
+    prefix: str = ""  # Of its function in `packing`.
+    gains: Lazy | None = field(default=None, compare=False)  # Of the norm whose output the matrix reads.
+
+    def size(self, shape: Shape) -> int:
+        return math.prod(shape) // self.block * self.block_bytes
+
+    def encode(self, block: Tensor) -> Tensor:
+        from convert.tensors.quantised import packing
+
+        encoded = packing.encode(getattr(packing, self.prefix + self.name), self._in_blocks(block), self._importance)
+        return torch.from_numpy(encoded).view(*block.shape[:-1], -1)
+
+    def decode(self, encoded: Tensor) -> Tensor:
+        values = torch.empty(*encoded.shape[:-1], encoded.shape[-1] // self.block_bytes * self.block, dtype=self.dtype)
+        self._kernels.decode(encoded.contiguous().numpy().ravel(), values.numpy().ravel())
+        return values
+
+    def times(self, x: Tensor, rows: Tensor) -> Tensor:
+        """F.linear, for so few vectors that decoding the rows first would take longer."""
+        y = np.empty((len(x), len(rows)), np.float32)
+        self._kernels.times(rows.contiguous().numpy(), x.contiguous().numpy(), y)
+        return torch.from_numpy(y)
+
+    def is_finite(self, block: Tensor, encoded: Tensor) -> bool:
+        units = encoded.view(-1, self.block_bytes)[:, slice(*self.units)]
+        return is_finite(block) and is_finite(units.view(torch.float16))
+
+    def is_near(self, block: Tensor, decoded: Tensor) -> bool:
+        from convert.tensors.quantised.unpacking import is_within
+
+        return is_within(self._in_blocks(block), self._in_blocks(decoded), self.bound, SMALLEST_ERROR)
+
+    def _in_blocks(self, block: Tensor) -> Any:
+        return dense(block).float().numpy().reshape(-1, self.block)
+
+    @cached_property
+    def _importance(self) -> Any:
+        """An error counts as much as the input that it multiplies. That cuts gpt2-small's KL several times."""
+        if self.gains is None:
+            return np.ones(self.block, np.float32)
+        gains = np.abs(self.gains.whole().float().numpy())
+        with np.errstate(all="ignore"):
+            relative = np.nan_to_num(gains / np.median(gains), nan=1)
+        return np.square(relative.clip(1, 100))  # A small gain often tames a huge input, so it counts as a usual one.
+
+    @cached_property
+    def _kernels(self) -> Any:
+        from convert.tensors.quantised.unpacking import kernels
+
+        return kernels(self.name, self.block, self.block_bytes)
+
+
+# Plain rounding misses by half a step, or by a whole one at the end that has a level less. The search may cut
+# off a step and a half, and a K-quant's own rounding of the scales up to one more.
+QUANTISED = {
+    encoding.name: encoding
+    for encoding in (
+        Quantised(name="q8_0", block=32, block_bytes=34, bound=0.0045),
+        Quantised(name="q5_0", block=32, block_bytes=22, bound=0.064),
+        Quantised(name="q4_0", block=32, block_bytes=18, bound=0.126),
+        Quantised(name="q5_1", block=32, block_bytes=24, bound=0.1, units=(0, 4)),
+        Quantised(name="q6_k", block=256, block_bytes=210, bound=0.085, units=(208, 210)),
+        Quantised(name="q5_k", block=256, block_bytes=176, bound=0.165, units=(0, 4)),
+        Quantised(name="q4_k", block=256, block_bytes=144, bound=0.265, units=(0, 4)),
+    )
+}
+SEARCHED_Q5_0 = replace(QUANTISED["q5_0"], bound=0.16, prefix="searched_")

@@ -1,0 +1,123 @@
+"""Quantised rows back into values, or straight into their product with a few vectors."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convert.tensors.quantised.vectors import (
+    LANES,
+    Array,
+    Vector,
+    greatest,
+    inlined,
+    kernel,
+    larger,
+    load,
+    magnitude,
+    multiply_add,
+    store,
+    total,
+    zeros,
+)
+
+FLOAT16S = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+COUNTING = np.arange(LANES, dtype=np.uint8)
+Q8_0, Q4_0, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K = range(7)
+NAMES = ("q8_0", "q4_0", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k")
+
+
+@inlined
+def _byte(data: Array, at: int) -> Any:
+    return np.int32(data.flat[np.uint64(at)])  # An unsigned index is not checked for its sign.
+
+
+@inlined
+def _uint16(data: Array, at: int) -> Any:
+    return _byte(data, at) | _byte(data, at + 1) << 8
+
+
+@inlined
+def _float16(data: Array, at: int) -> Any:
+    return FLOAT16S[np.uint64(_uint16(data, at))]
+
+
+@inlined
+def _bits(data: Array, at: int, first: int, bits: int, run: int) -> Vector:
+    """Of the sixteen levels from the first, in a plane that starts here."""
+    per_byte = 8 // bits
+    return (
+        load(data, at + first // (run * per_byte) * run + first % run) >> first // run % per_byte * bits & 2**bits - 1
+    )
+
+
+@inlined
+def _sixteen(kind: int, data: Array, at: int, first: int) -> Vector:
+    """The values from the first, in a block that starts here."""
+    if kind == Q8_0:
+        return ((load(data, at + 2 + first) ^ 128) - 128) * _float16(data, at)
+    if kind == Q4_0:
+        return (_bits(data, at + 2, first, 4, 16) - 8) * _float16(data, at)
+    if kind == Q6_K:
+        q = _bits(data, at, first, 4, 64) | _bits(data, at + 128, first, 2, 32) << 4
+        return (q - 32) * (_float16(data, at + 208) * np.float32(np.int8(_byte(data, at + 192 + first // 16))))
+    if kind < Q4_K:
+        highs = at + (2 if kind == Q5_0 else 4)
+        q = _bits(data, highs + 4, first, 4, 16) | (_uint16(data, highs + first // 8) << 4 >> load(COUNTING, 0)) & 16
+        return (q - 16) * _float16(data, at) if kind == Q5_0 else q * _float16(data, at) + _float16(data, at + 2)
+    group = at + 4 + first // 32
+    if first < 128:
+        scale, minimum = _byte(data, group) & 63, _byte(data, group + 4) & 63
+    else:
+        scale = _byte(data, group + 4) & 15 | _byte(data, group - 4) >> 6 << 4
+        minimum = _byte(data, group + 4) >> 4 | _byte(data, group) >> 6 << 4
+    q = _bits(data, at + (16 if kind == Q4_K else 48), first, 4, 32)
+    if kind == Q5_K:
+        q = q | _bits(data, at + 16, first, 1, 32) << 4
+    return multiply_add(q, _float16(data, at) * np.float32(scale), -_float16(data, at + 2) * np.float32(minimum))
+
+
+class Kernels(NamedTuple):
+    decode: Any
+    times: Any
+
+
+@cache
+def kernels(name: str, block: int, block_bytes: int) -> Kernels:
+    """Compiled for one encoding, so that the others' branches fall away."""
+    kind = NAMES.index(name)
+
+    def decode(data: Array, values: Array) -> None:
+        for number in range(values.size // block):
+            for first in range(0, block, LANES):
+                store(values, number * block + first, _sixteen(kind, data, number * block_bytes, first))
+
+    def times(data: Array, x: Array, y: Array) -> None:
+        blocks = x.shape[1] // block
+        for row in range(len(data)):
+            for token in range(len(x)):
+                even = odd = zeros()  # Two sums, so that neither waits for the other.
+                for number in range(blocks):
+                    at, column = (row * blocks + number) * block_bytes, (token * blocks + number) * block
+                    for first in range(0, block, 2 * LANES):
+                        second = first + LANES
+                        even = multiply_add(_sixteen(kind, data, at, first), load(x, column + first), even)
+                        odd = multiply_add(_sixteen(kind, data, at, second), load(x, column + second), odd)
+                y[token, row] = total(even + odd)
+
+    for function in (decode, times):
+        function.__qualname__ = f"{name}_{function.__name__}"  # numba's cache tells functions apart by name.
+    return Kernels(kernel(decode), kernel(times))
+
+
+@kernel
+def is_within(blocks: Array, decoded: Array, bound: float, floor: float) -> bool:
+    """Whether no error passes this share of the largest magnitude in its block."""
+    for number in range(len(blocks)):
+        largest = worst = zeros()
+        for at in range(number * blocks.shape[1], (number + 1) * blocks.shape[1], LANES):
+            value = load(blocks, at)
+            largest, worst = larger(largest, magnitude(value)), larger(worst, magnitude(value - load(decoded, at)))
+        if not greatest(worst) <= bound * greatest(largest) + floor:
+            return False
+    return True
