@@ -17,6 +17,17 @@ class ConvertError(Exception):
         super().__init__(without_secrets(message))
 
 
+class NeedsSetting(ConvertError):
+    """The files cannot show something that the user can say."""
+
+    def __init__(self, setting: str, message: str) -> None:
+        super().__init__(message)
+        self.setting = setting
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.setting, str(self))
+
+
 def without_secrets(text: str) -> str:
     """Drop Hub tokens, and the credentials and query of any URL."""
     text = re.sub(r"(?<=://)[^/\s]*@", "", text)

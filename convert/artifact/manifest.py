@@ -9,7 +9,7 @@ from pathlib import Path
 from convert.errors import ConvertError
 from convert.files.digests import Digest, Digests
 from convert.files.disk import Json, json_bytes, read_json
-from convert.sources.adapter import ADAPTER_CONFIG
+from convert.sources.adapters.files import ADAPTER_CONFIG
 from convert.sources.repo import LocalRepo, Repo
 from convert.sources.source import PICKLES, SAFETENSORS
 from convert.text.files import Files

@@ -17,7 +17,7 @@ from convert.errors import ConvertError
 from convert.files.digests import Digests
 from convert.files.disk import Json
 from convert.mapping.files import table_digest
-from convert.sources.adapter import ADAPTER_CONFIG, Adapter
+from convert.sources.adapters.files import ADAPTER_CONFIG, Adapter
 from convert.sources.hub import HubRepo
 from convert.sources.locate import locate
 from convert.sources.repo import LocalRepo, Repo
@@ -91,9 +91,13 @@ class Recipe:
             [*self.adapter.files(), *(self.adapter_folder.sizes if self.adapter_folder else ())] if self.adapter else []
         )
 
+    def downloads(self) -> list[tuple[Repo, str]]:
+        wanted = [(self.source.repo, self.source_files())]
+        wanted += [(self.adapter.repo, self.adapter.files())] if self.adapter else []
+        return [(repo, name) for repo, names in wanted for name in repo.absent(names)]
+
     def download_size(self) -> int:
-        repo = self.source.repo
-        return sum(repo.sizes[name] for name in repo.absent(self.source_files()))
+        return sum(repo.sizes[name] for repo, name in self.downloads())
 
     def begin_hashing(self) -> None:
         self.digests.begin(self.source.repo.folder, self.source_files())

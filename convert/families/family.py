@@ -45,7 +45,7 @@ class Checkpoint:
         """The tensors, with any LoRA updates added in."""
         tensors, wiring = dict(self.tensors), self.layout.wiring
         for name, update in self.updates.items():
-            is_transposed = wiring.is_transposed and name.startswith(f"{wiring.blocks}.")
+            is_transposed = wiring.transposes(name)
             (outputs, rank), (other_rank, inputs) = update.up.shape, update.down.shape
             shape = (inputs, outputs) if is_transposed else (outputs, inputs)
             if name not in tensors or tensors[name].shape != shape or rank != other_rank:

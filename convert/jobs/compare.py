@@ -26,8 +26,9 @@ from convert.model.devices import choose_device
 from convert.model.kernels import full_precision
 from convert.model.rope import frequencies
 from convert.model.weights import Model
+from convert.sources.adapters.book import has_book_lora
 from convert.sources.checkpoint import read_stored
-from convert.stages.adapt import adapt, has_book_lora
+from convert.stages.adapt import adapt
 from convert.stages.download import download
 from convert.stages.fit import target_layout
 from convert.stages.gather import gather, own_files

@@ -8,7 +8,7 @@ from convert.model.decoder import Decoder
 from convert.model.devices import choose_device
 from convert.model.streamed import with_copies
 from convert.pipeline import to_model
-from convert.sources.adapter import Adapter
+from convert.sources.adapters.files import Adapter
 from convert.sources.checkpoint import read_stored
 from convert.sources.repo import LocalRepo, Repo
 from convert.sources.source import Source

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from convert.errors import ConvertError
+from convert.errors import ConvertError, NeedsSetting
 from convert.files.disk import Json
 from convert.layouts import fields
 from convert.layouts.layout import Layout, find, matrix_shape
@@ -67,9 +67,10 @@ class BookLayout(Layout):
             config |= {"n_kv_groups": config.get("n_heads"), "rope_base": 10_000}
         needed = (self.key_of(name) for name in dict.fromkeys(self.keys.values()) if name != "head_dim")
         if missing := [str(key) for key in needed if config.get(str(key)) is None]:
-            raise ConvertError(
+            raise NeedsSetting(
+                "model",
                 f"These are weights of {self}, which do not show their {', '.join(missing)}.\n"
-                "Put the dict that it was built from beside them as config.json, or name its preset with model=."
+                "Put the dict that it was built from beside them as config.json, or name the base model with model=.",
             )
         return config | {"labels": (), "head_bias": False}
 

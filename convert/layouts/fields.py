@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from convert.errors import ConvertError
+from convert.errors import ConvertError, NeedsSetting
 from convert.files.disk import Json
 from convert.model.architecture import ACTIVATIONS, Architecture
 from convert.model.rope import TRAINED_CONTEXT, yarn_gain
@@ -149,8 +149,9 @@ def class_names(saved: object, count: int) -> tuple[str, ...]:
 def typed_heads(n_heads: int | None, width: int) -> int:
     if n_heads is None:
         known = f" OpenAI's GPT-2 of this width has n_heads={OPENAIS_HEADS[width]}." if width in OPENAIS_HEADS else ""
-        raise ConvertError(
+        raise NeedsSetting(
+            "n_heads",
             "The number of attention heads cannot be read from the weights, and no config.json of this model "
-            f"is beside them.\nPass n_heads= as the model was trained.{known}"
+            f"is beside them.\nPass n_heads= as the model was trained.{known}",
         )
     return n_heads

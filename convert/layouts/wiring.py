@@ -38,6 +38,9 @@ class Wiring:
     def stacks_experts(self) -> bool:
         return bool(self.router) and "{expert}" not in self.up
 
+    def transposes(self, name: str) -> bool:
+        return self.is_transposed and name.startswith(f"{self.blocks}.")
+
     def shapes(self, spec: Architecture) -> dict[str, Shape]:
         """Of every weight that the layout's program expects."""
         width, outputs = spec.emb_dim, len(spec.labels) or spec.vocab_size

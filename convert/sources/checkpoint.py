@@ -11,6 +11,7 @@ from convert.formats.registry import read_weights
 from convert.formats.state_dict import AVERAGED
 from convert.formats.stored import Stored
 from convert.sources.hub import HubRepo
+from convert.sources.repo import Repo
 from convert.sources.source import Source
 from convert.tensors import lazy
 from convert.tensors.lazy import Lazy
@@ -35,10 +36,10 @@ def read_stored(source: Source) -> Stored:
 
 def read_raw(source: Source) -> Stored:
     """With no tensors, where they cannot be listed."""
-    config, absent = source.config, source.repo.absent(source.weights)
+    config = source.config
     if not source.has_headers:
         return Stored({}, config)
-    files = [_read_shard(source, name, name in absent) for name in source.weights]
+    files = [read_file(source.repo, name) for name in source.weights]
     shards = {name: file.tensors for name, file in zip(source.weights, files, strict=True)}
     if source.index:
         _check_index(source.entry, source.index, shards)
@@ -105,11 +106,12 @@ def _refuse_shards(source: Source, tensors: dict[str, Lazy]) -> None:
         )
 
 
-def _read_shard(source: Source, name: str, remote: bool) -> Stored:
-    if remote and isinstance(source.repo, HubRepo):
-        header = source.repo.header(name)
+def read_file(repo: Repo, name: str) -> Stored:
+    """Of a safetensors file that is still on the Hub, only the header."""
+    if isinstance(repo, HubRepo) and name.endswith(".safetensors") and repo.absent([name]):
+        header = repo.header(name)
         return Stored({key: lazy.stored(safetensors.placeholder(key, *entry)) for key, entry in header.items()})
-    return read_weights(source.repo.fetch(name))
+    return read_weights(repo.fetch(name))
 
 
 def _check_index(entry: str, index: dict[str, str], shards: dict[str, dict[str, Lazy]]) -> None:

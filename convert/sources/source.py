@@ -15,9 +15,10 @@ WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".ckpt")
 SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 # What trainers save beside a model, and what macOS leaves beside any file.
-NO_MODEL = re.compile(r"(optimizer|scheduler|scaler|rng_state|random_states|training_args|adapter_model)[_\d]*\.|\._")
+NO_MODEL = re.compile(r"(optimizer|scheduler|scaler|rng_state|random_states|training_args)[_\d]*\.|\._")
+ADAPTER_FILE = re.compile(r"adapter_model[_\d]*\..+|(\d+_)?adapters\.safetensors")
 STANDS_FOR_FOLDER = re.compile(
-    r"(tokenizer|tokenizer_config|generation_config|adapter_config|manifest)\.json|adapter_model\.\w+"
+    rf"(tokenizer|tokenizer_config|generation_config|adapter_config|manifest)\.json|{ADAPTER_FILE.pattern}"
 )
 MAX_SHARDS = 10_000
 SMALLEST_MODEL_BYTES = 50_000
@@ -70,6 +71,7 @@ class Source:
         found = [name for name in names if PurePath(name.removesuffix(".index.json")).suffix in WEIGHT_SUFFIXES]
         shards = {shard for name in found if name.endswith(".index.json") for shard in self._index(name).values()}
         found = [name for name in found if name not in shards and not NO_MODEL.match(name)]
+        found = [name for name in found if not ADAPTER_FILE.fullmatch(name)]
         return found or [name for name in names if name.endswith(".gguf")]  # Beside other weights, it is their export.
 
     @cached_property

@@ -6,10 +6,9 @@ from convert.files.disk import require_space
 
 
 def download(recipe: Recipe, progress: Progress) -> None:
-    repo = recipe.source.repo
     if size := recipe.download_size():
-        require_space([(repo.folder, size)])
+        require_space([(recipe.source.repo.folder, size)])
         with progress.stage("download", size) as advance:
-            for name in recipe.source_files():
+            for repo, name in recipe.downloads():
                 repo.fetch(name, advance)
         recipe.begin_hashing()

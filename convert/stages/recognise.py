@@ -67,7 +67,8 @@ def recognise(stored: Stored, hints: Hints = NO_HINTS) -> Checkpoint:
     try:
         config = layout.complete(saved or lent, tensors, hints.n_heads)
     except ConvertError as error:
-        raise ConvertError("\n".join([str(error), *causes])) from error
+        error.args = ("\n".join([str(error), *causes]),)
+        raise
     spec = layout.architecture(config, family.structure)
     if hints.n_heads not in (None, spec.n_heads) and not hints.may_be_unneeded:
         raise ConvertError(

@@ -153,6 +153,19 @@ def padded(tensor: Lazy, shape: Shape) -> Lazy:
     return tensor if tensor.shape == shape else transposed(padded(transposed(tensor), shape[::-1]))
 
 
+def with_rows(tensor: Lazy, indices: Sequence[int], rows: Lazy) -> Lazy:
+    """These rows take the places of those with these indices."""
+    dtype, places = common_dtype([tensor, rows]), torch.tensor(indices, dtype=torch.long)
+
+    def read(box: Box) -> Tensor:
+        block, inside = tensor.read(box).to(dtype, copy=True), (places >= box[0].start) & (places < box[0].stop)
+        if not (block.is_meta or rows.whole().is_meta):
+            block[places[inside] - box[0].start] = rows.whole()[inside][:, box[1]].to(dtype)
+        return block
+
+    return Lazy(tensor.shape, dtype, read)
+
+
 def scaled(tensor: Lazy, factor: float) -> Lazy:
     """In float32, because the product seldom fits a narrower dtype."""
     return Lazy(tensor.shape, torch.float32, lambda box: tensor.read(box).float() * factor)

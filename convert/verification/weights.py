@@ -66,8 +66,9 @@ class Weights:
         role: Role = "other",
     ) -> Tensor:
         """`gains` multiplies each output's weights, before they are rounded. A bias that was not saved is zero."""
-        # LoRA runs unmerged, as it was trained. But what gets rounded is the merged matrix.
+        # LoRA runs unmerged, as it was trained. But what gets rounded, or rescaled by DoRA, is the merged matrix.
         apart = self.updates.get(f"{layer}.weight") if self.rounding.encoding == FLOAT32 else None
+        apart = None if apart and apart.gains else apart
         matrix = (replace(self, updates={}) if apart else self).matrix(layer, transposed, gains, role)
         y = x.new_empty(len(x), matrix.shape[0])
         if x.is_cpu:
@@ -98,6 +99,8 @@ class Weights:
             if update := self.updates.get(name):
                 up, down = update.up.whole()[rows].double(), update.down.whole().double()
                 block = block + (update.scale * up @ down).float()
+                if update.gains:
+                    block *= update.gains.whole().expand(height, width)[rows]
             return encoding.rounded(block if gains is None else block * gains[rows, None]).float()
 
         return Matrix(name, (height, width), read)

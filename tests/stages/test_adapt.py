@@ -25,6 +25,7 @@ from tests.support.models import (
     load_hf,
     randomised,
     save,
+    token_ids,
     tuned,
 )
 from tests.support.vocabularies import put_json
@@ -50,6 +51,14 @@ def options_for(family):
         "a pattern": {"target_modules": rf".*\.[02]\..*{layers[0]}"},
         "excluded": {"exclude_modules": [layers[1]]},
         "some layers": {"layers_to_transform": [1]},
+        "dora": {"use_dora": True},
+        "dora everywhere": {"use_dora": True, "target_modules": [embedding, "lm_head", *layers]},
+        "tied copies": {"modules_to_save": [embedding, "lm_head"], "ensure_weight_tying": True},
+        "tied factors": {"target_modules": [embedding, layers[0]], "ensure_weight_tying": True},
+        "token rows": {"trainable_token_indices": [int(id_) for id_ in token_ids(3)[0]]},
+        "token rows apart": {"trainable_token_indices": {embedding: [int(token_ids(1))], "lm_head": [4, 5]}},
+        "mica": {"init_lora_weights": "mica"},
+        "nora": {"init_lora_weights": "nora"},
     }
 
 
@@ -63,11 +72,37 @@ def test_each_option_gives_pefts_logits(family, tied, option, tmp_path):
 
 
 @pytest.mark.parametrize("settings", [{"dtype": "bf16"}, {"target": "gguf", "dtype": "q4_0"}], ids=str)
-def test_a_merged_model_is_verified_in_a_narrow_dtype(settings, tmp_path):
+@pytest.mark.parametrize("use_dora", [False, True])
+def test_a_merged_model_is_verified_in_a_narrow_dtype(use_dora, settings, tmp_path):
     base = hf_model(n_embd=64, scale_attn_by_inverse_layer_idx=True).bfloat16()
-    tuned(base, "gpt2", "adapter", target_modules=["wte", "c_attn"])
+    tuned(base, "gpt2", "adapter", target_modules=["wte", "c_attn"], use_dora=use_dora)
     result = convert.run(source=save(base, tmp_path / "base"), adapter="adapter", **settings)
     assert result.verification["rounding"]["logit_error"] > 100 * result.verification["logit_error"]
+
+
+@pytest.mark.parametrize("target", ["hf", "gguf"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target_modules": "all-linear"},
+        {"target_modules": ["q_proj"], "target_parameters": ["mlp.experts.gate_up_proj"]},
+        {"target_modules": ["q_proj"], "target_parameters": ["mlp.experts.down_proj", "mlp.gate.weight"]},
+    ],
+    ids=str,
+)
+def test_lora_on_experts(options, target, tmp_path):
+    base = hf_model("qwen3_moe")
+    model = tuned(base, "llama", "adapter", **options)
+    result = convert.run(source=save(base, tmp_path / "base"), adapter="adapter", target=target)
+    assert_same_logits(convert.load(result.folder)[0], model)
+
+
+@pytest.mark.parametrize(("option", "lost"), [("dora", "magnitude"), ("token rows", "trainable_tokens")])
+def test_an_adapter_that_has_lost_a_part_is_refused(option, lost, source, model, refused):
+    tuned(model, "gpt2", "adapter", **options_for("gpt2")[option])
+    path = "adapter/adapter_model.safetensors"
+    save_file({name: tensor.clone() for name, tensor in load_file(path).items() if lost not in name}, path)
+    assert "missing: the" in refused(f"source={source}", "adapter=adapter")
 
 
 def test_beside_the_weights_or_alone_it_is_found_and_is_part_of_the_recipe(source):
@@ -104,7 +139,13 @@ def test_an_adapter_that_makes_a_classifier(source):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"use_dora": True}, {"peft_type": "IA3"}, {"init_lora_weights": "pissa"}, {"lora_bias": True}, {"next_year": 1}],
+    [
+        {"alora_invocation_tokens": [1]},
+        {"peft_type": "IA3"},
+        {"init_lora_weights": "pissa"},
+        {"lora_bias": True},
+        {"next_year": 1},
+    ],
     ids=str,
 )
 def test_other_methods_are_refused_by_name(source, model, refused, changes):

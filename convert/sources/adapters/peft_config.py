@@ -15,11 +15,21 @@ UNDERSTOOD = (
     *("base_model_name_or_path", "revision", "target_modules", "exclude_modules", "layers_to_transform"),
     *("layers_pattern", "bias", "lora_dropout", "inference_mode", "auto_mapping", "peft_version", "eva_config"),
     *("megatron_core", "qalora_group_size", "runtime_config"),
+    *("use_dora", "ensure_weight_tying", "trainable_token_indices", "target_parameters"),
 )
 CHOICES = {
     "peft_type": ("LORA",),
     "task_type": (None, "CAUSAL_LM", "SEQ_CLS"),
-    "init_lora_weights": (None, True, False, "gaussian", "eva", "orthogonal"),  # The others also change the base.
+    "init_lora_weights": (
+        None,
+        True,
+        False,
+        "gaussian",
+        "eva",
+        "orthogonal",
+        "mica",
+        "nora",
+    ),  # Others change the base.
 }
 
 
@@ -40,6 +50,11 @@ class LoraConfig:
     def targets(self, module: str, is_linear: bool) -> bool:
         """Does this module get LoRA factors? The head does not count as linear."""
         wanted = self.get("target_modules")
+        stack = re.sub(r"(?<=\.experts\.)\d+\.(gate|up)_proj$", "gate_up_proj", module)
+        if self.targets_parameter(f"{module}.weight") or self.targets_parameter(
+            re.sub(r"(?<=\.experts)\.\d+", "", stack)
+        ):
+            return True
         with _parsing("target_modules"):
             if _is_named(module, self.get("exclude_modules")) or self.trains_copy_of(f"{module}.weight"):
                 return False
@@ -48,6 +63,17 @@ class LoraConfig:
             if isinstance(wanted, str) or module in (wanted or ()):
                 return _is_named(module, wanted)
             return _is_named(module, wanted) and self._transforms_layer_of(module)
+
+    def targets_parameter(self, name: str) -> bool:
+        with _parsing("target_parameters"):
+            return _is_named(name, self.get("target_parameters"))
+
+    def token_indices(self, module: str) -> list[int]:
+        indices = self.get("trainable_token_indices")
+        with _parsing("trainable_token_indices"):
+            if isinstance(indices, dict):
+                indices = next((own for name, own in indices.items() if _is_named(module, [name])), None)
+            return [int(index) for index in indices]
 
     def trains_copy_of(self, tensor: str) -> bool:
         """Is its module trained whole, as a copy, so that nothing stays tied to it?"""

@@ -1,0 +1,1 @@
+"""LoRA as the book, PEFT and mlx-lm save it."""
