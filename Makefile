@@ -43,8 +43,8 @@ bench: .venv/tools
 	$(INSTALL) --editable . >&2
 	touch $@
 
-# The book's package asks for TensorFlow, JupyterLab and Python 3.13.0 at most; its model classes need none of that.
+# The books' packages ask for TensorFlow, JupyterLab and Python 3.13.0 at most; their model classes need none of that.
 .venv/tools: .venv/runtime
 	$(INSTALL) --editable '.[test]' >&2
-	$(INSTALL) --no-deps --ignore-requires-python llms-from-scratch >&2
+	$(INSTALL) --no-deps --ignore-requires-python llms-from-scratch reasoning-from-scratch >&2
 	touch $@

@@ -7,6 +7,7 @@ defaults:
   - override hydra/job_logging: none
   - _self_
 
+base_model: null  # model=, where that is a Hub id or a folder
 source: null
 revision: null
 tokenizer: null
@@ -14,6 +15,7 @@ n_heads: null
 adapter: null
 lora_scale: null
 labels: null
+pad_to: null
 chat_template: null
 license: null
 

@@ -1,14 +1,15 @@
 """python -m convert: settings in, report out."""
 
-import gc
-import io
 import os
 import signal
 import sys
+import threading
 from argparse import Namespace
+from typing import Any
 
 from convert.config.overrides import config_folders, parse_options
 from convert.config.search import option_names, searching
+from convert.console.command import report_failure, run_and_exit
 from convert.console.text import help_page, print_json, say
 from convert.errors import describe
 from convert.version import __version__
@@ -23,14 +24,11 @@ def main(arguments: list[str]) -> int:
         with searching(config_folders(options)):
             return _command(options)
     except Exception as error:
-        if "--json" in arguments:
-            from convert.jobs.result import failure
+        from convert.jobs.result import failure
 
-            refusal = failure(None, describe(error))
-            print_json([refusal] if {"-m", "--multirun"} & set(arguments) else refusal)
-        if os.environ.get("HYDRA_FULL_ERROR") == "1":
-            raise
-        say(f"Error: {describe(error)}")
+        refusal = failure(None, describe(error))
+        as_json = [refusal] if {"-m", "--multirun"} & set(arguments) else refusal
+        report_failure(error, as_json if "--json" in arguments else None)
         return 1
 
 
@@ -50,7 +48,7 @@ def _command(options: Namespace) -> int:
         print(composed_yaml(options.cfg, overrides, options.config_name, options.multirun), end="")
         return 0
     if options.multirun:
-        return _sweep(overrides, options.config_name)
+        return _sweep(overrides, options.config_name, options.json)
     return _single(overrides, options.config_name, options.json)
 
 
@@ -70,12 +68,13 @@ def _single(overrides: list[str], config_name: str, as_json: bool) -> int:
     return 0
 
 
-def _sweep(overrides: list[str], config_name: str) -> int:
+def _sweep(overrides: list[str], config_name: str, as_json: bool) -> int:
     from convert.jobs.result import FAILED, sweep_table
     from convert.jobs.sweep import run_sweep
 
     outcomes = run_sweep(overrides, config_name)
-    print_json(outcomes)
+    if as_json or not sys.stdout.isatty():
+        print_json(outcomes)
     say("", sweep_table(outcomes))
     return int(any(outcome["status"] == FAILED for outcome in outcomes))
 
@@ -87,14 +86,16 @@ def _stop(number: int, _: object) -> None:
     sys.exit(128 + number)
 
 
+def _stop_again(lost: Any) -> None:
+    """Python drops an exception that is raised in a finaliser, where a signal can land too."""
+    if not isinstance(lost.exc_value, SystemExit) or not isinstance(lost.exc_value.code, int):
+        return sys.__unraisablehook__(lost)
+    signal.signal(number := lost.exc_value.code - 128, _stop)
+    return threading.Timer(0.05, signal.raise_signal, [number]).start()
+
+
 if __name__ == "__main__":
     for stop_signal in STOP_SIGNALS:
         signal.signal(stop_signal, _stop)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    # Collecting among torch's objects, as they are imported and again at exit, takes half a second.
-    gc.set_threshold(1_000_000)
-    status = main(sys.argv[1:])
-    gc.freeze()
-    sys.exit(status)
+    sys.unraisablehook = _stop_again
+    run_and_exit(main)

@@ -1,13 +1,12 @@
 """python -m convert.check [--json] FOLDER...: do artifacts still match their manifests? Works offline."""
 
-import io
 import signal
-import sys
 import time
 from contextlib import closing
 from pathlib import Path
 
 from convert.artifact.manifest import MANIFEST, overruling_files, read_manifest
+from convert.console.command import run_and_exit
 from convert.console.text import print_json, printable, say
 from convert.errors import ConvertError
 from convert.files.digests import Digests
@@ -66,6 +65,4 @@ def main(arguments: list[str]) -> int:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to clean up.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
-    sys.exit(main(sys.argv[1:]))
+    run_and_exit(main)

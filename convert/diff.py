@@ -4,15 +4,13 @@ are two checkpoints the same model?
 Each is a preset, a Hub id, a folder or a file, in any layout and format. Exits with 0, 1 if they differ, 2 for trouble.
 """
 
-import io
-import os
 import re
 import signal
-import sys
 from collections.abc import Iterator
 
 from convert.config.overrides import config_folders, parse_options
 from convert.config.search import searching
+from convert.console.command import report_failure, run_and_exit
 from convert.console.text import columns, print_json, printable, say
 from convert.errors import ConvertError, describe
 from convert.files.disk import Json
@@ -35,11 +33,8 @@ def main(arguments: list[str]) -> int:
         with searching(config_folders(options)):
             report = compare(names[0], names[1], settings)
     except Exception as error:
-        if os.environ.get("HYDRA_FULL_ERROR") == "1":
-            raise
-        say(f"Error: {describe(error)}")
-        if "--json" in arguments:
-            print_json({"status": "failed", "same": None, "reason": describe(error)})
+        refusal = {"status": "failed", "same": None, "reason": describe(error)}
+        report_failure(error, refusal if "--json" in arguments else None)
         return 2
     if "--json" in arguments:
         print_json({"status": "same" if report["same"] else "different", "reason": None, **report})
@@ -68,6 +63,4 @@ def _rows(report: Json) -> Iterator[tuple[str, str]]:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to clean up.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
-    sys.exit(main(sys.argv[1:]))
+    run_and_exit(main)

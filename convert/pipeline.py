@@ -1,6 +1,7 @@
 """The stages, in order."""
 
 from dataclasses import replace
+from functools import partial
 
 from torch import device as Device
 
@@ -18,6 +19,7 @@ from convert.stages.adapt import adapt
 from convert.stages.download import download
 from convert.stages.emit import Written, check_destination, emit
 from convert.stages.fit import fit
+from convert.stages.lend import lent_config, preset_sizes
 from convert.stages.plan import make_plan
 from convert.stages.publish import describe, publish
 from convert.stages.recognise import Hints, recognise
@@ -54,9 +56,9 @@ def plan(recipe: Recipe, progress: Progress) -> Plan:
 def read_source(recipe: Recipe) -> Checkpoint:
     settings = recipe.settings
     stored = adapt(read_stored(recipe.source), recipe.adapter, settings.lora_scale)
-    hints = Hints(settings.n_heads, settings.labels, recipe.preset_config if settings.lends_preset else None)
+    hints = Hints(settings.n_heads, settings.labels, partial(lent_config, recipe) if settings.lender else None)
     source = recognise(stored, hints)
-    validate_source(source, settings.model.sizes if settings.uses_preset else {})
+    validate_source(source, preset_sizes(recipe))
     return source
 
 

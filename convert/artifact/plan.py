@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from convert.artifact.lineage import Lineage
 from convert.config.settings import QUANTISED, Settings
 from convert.families.family import Checkpoint
 from convert.files.disk import Json, json_bytes
@@ -10,7 +11,7 @@ from convert.formats.registry import Format, format_named
 from convert.layouts.layout import Layout
 from convert.model.weights import Model
 from convert.sources.repo import Repo
-from convert.tensors.encodings import Encoded, Encoding
+from convert.tensors.encodings import Encoded
 from convert.tensors.precision import Precision
 from convert.text.bundle import Bundle
 
@@ -24,7 +25,11 @@ class Plan:
     layout: Layout
     approximations: Json  # The fields in which the model no longer says what the source does.
     precision: Precision
-    exact_encoding: Encoding  # The narrowest that loses nothing: what dtype=source means.
+    name: str  # Of its folder.
+    dtype: str
+    source_dtype: str  # What dtype=source means.
+    is_rounded: bool
+    lineage: Lineage
     rules: list[list[str]]  # Those of the first layer, as rows of a table.
     tensors: dict[str, Encoded]
     text: Bundle
@@ -39,14 +44,6 @@ class Plan:
     @property
     def is_quantised(self) -> bool:
         return self.settings.dtype in QUANTISED
-
-    @property
-    def dtype(self) -> str:
-        return self.settings.dtype if self.is_quantised else self.precision.encoding.name
-
-    @property
-    def is_rounded(self) -> bool:
-        return self.is_quantised or not self.precision.encoding.holds(self.exact_encoding)
 
     @property
     def config(self) -> Json:

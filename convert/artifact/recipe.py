@@ -4,15 +4,16 @@ import copy
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path, PurePath
 
 from convert.artifact.destination import Destination
 from convert.artifact.manifest import MANIFEST, Manifest, listed_files, overruling_files, read_manifest
 from convert.config.compose import compose
+from convert.config.overrides import from_python
 from convert.config.search import preset_names
-from convert.config.settings import DTYPES, Settings
+from convert.config.settings import DTYPES, MIXED, Settings
 from convert.errors import ConvertError
 from convert.files.digests import Digests
 from convert.files.disk import Json
@@ -21,10 +22,10 @@ from convert.sources.adapters.files import ADAPTER_CONFIG, Adapter
 from convert.sources.hub import HubRepo
 from convert.sources.locate import locate
 from convert.sources.repo import LocalRepo, Repo
-from convert.sources.source import CONFIG, Source
+from convert.sources.source import Source
 from convert.text.chat.templates import template_named
 from convert.text.eval_text import eval_file
-from convert.text.files import Files, tokenizer_files
+from convert.text.files import OUT_OF_REACH, Files, tokenizer_files
 
 RECIPE_VERSION = 4  # Raise it with any fix that changes what a recipe writes, so that old artifacts are rebuilt.
 
@@ -80,8 +81,10 @@ class Recipe:
     def eval_file(self) -> Path | None:
         return eval_file(self.settings.eval_text) if self.settings.eval_text else None
 
-    def preset_config(self) -> Json:
-        return self.preset.json(CONFIG)
+    @cached_property
+    def lender(self) -> Repo | None:
+        settings = self.settings
+        return locate(settings.base_model) if settings.base_model else self.preset if settings.lender else None
 
     def source_files(self) -> list[str]:
         return list(dict.fromkeys([*tokenizer_files(self.source.repo), *self.source.files()]))
@@ -109,14 +112,19 @@ class Recipe:
         if tokenizer := self.tokenizer:
             tokenizer.check(tokenizer_files(tokenizer), self.digests)
 
-    def destination(self, dtype: str) -> Destination:
+    def folder(self, dtype: str) -> Path:
         """In a sweep, `out` holds every job's folder."""
         settings = self.settings
-        path = out_folder(settings.out)
-        if self._in_sweep or not settings.out:
-            path /= default_name(settings, self.named, self.named_tokenizer, self.named_adapter, dtype)
-        if path.exists():
-            inputs = (self.named, self.source.repo, self.named_tokenizer, self.named_adapter)
+        if settings.out and not self._in_sweep:
+            return out_folder(settings.out)
+        return out_folder(settings.out) / default_name(
+            settings, self.named, self.named_tokenizer, self.named_adapter, dtype
+        )
+
+    def destination(self, dtype: str) -> Destination:
+        if (path := self.folder(dtype)).exists():
+            lender = self.lender if isinstance(self.lender, LocalRepo) else None
+            inputs = (self.named, self.source.repo, self.named_tokenizer, self.named_adapter, lender)
             if any(repo and repo.reads_from(path) for repo in inputs):
                 raise ConvertError(f"out={path} is where the source is. Choose another folder.")
         return Destination(path)
@@ -134,7 +142,11 @@ class Recipe:
 
     def earlier_destinations(self) -> list[Destination]:
         """Where an earlier run may have put this artifact. What dtype=source means is not known yet."""
-        dtypes = DTYPES if self.settings.dtype == "source" else (self.settings.dtype,)
+        dtypes = (
+            (*DTYPES, *(name + MIXED for name in DTYPES[1:]))
+            if self.settings.dtype == "source"
+            else (self.settings.dtype,)
+        )
         candidates = {destination.path: destination for destination in map(self.destination, dtypes)}
         return [destination for destination in candidates.values() if destination.was_used()]
 
@@ -156,7 +168,8 @@ class Recipe:
             "format": settings.format,
             "dtype": dtype,
             "n_heads": settings.n_heads,
-            "preset": self.preset.address if settings.lends_preset else None,
+            "preset": self._lent(),
+            "pad_to": settings.pad_to,
             "lora_scale": settings.lora_scale,
             "license": settings.license,
             "labels": settings.labels,
@@ -166,12 +179,21 @@ class Recipe:
             "eval_text": (path := self.eval_file) and self.digests.of(path.parent, [path.name])[path.name]["sha256"],
         }
 
+    def _lent(self) -> Json | None:
+        if (lender := self.lender) is None:
+            return None
+        if isinstance(lender, LocalRepo):
+            return lender.identity(lambda: tokenizer_files(lender), self.digests)
+        return {"repo": lender.address, "config": self.settings.model.config if lender is self.preset else {}}
+
     def current_manifest(self, folder: Path) -> Manifest | None:
         """The manifest, if building again would give these same files."""
         manifest = None if self.settings.force else read_manifest(folder)
         if not manifest or (self.settings.verify and not manifest.verification):
             return None
         dtype = str(manifest.source.get("dtype")) if self.settings.dtype == "source" else self.settings.dtype
+        if any(OUT_OF_REACH in str(thing) for thing in manifest.left_out):
+            return None
         if any(manifest.recipe.get(key) != value for key, value in self._choices(dtype).items()):
             return None
         if overruling_files(folder, self.settings.target, manifest.files):
@@ -179,6 +201,12 @@ class Recipe:
         self.digests.begin(folder, manifest.files)
         is_current = manifest.recipe == self.record(manifest.recipe.get("tables") or (), dtype)
         return manifest if is_current and not manifest.mismatches(folder, self.digests) else None
+
+
+def named_recipe(name: str, settings: Mapping[str, str]) -> Recipe:
+    """For a preset's name, or for anything that source= takes."""
+    is_preset = name.lower() in preset_names() and not os.path.exists(name)
+    return Recipe(compose(list(from_python({"model" if is_preset else "source": name, **settings}))), in_sweep=False)
 
 
 def preset_repo(name: str) -> Repo:
@@ -213,9 +241,10 @@ def default_name(settings: Settings, repo: Repo, tokenizer: Repo | None, adapter
         settings.lora_scale,
         settings.labels,
         settings.chat_template,
-        settings.model.name if settings.lends_preset else None,
+        settings.lender,
     )
     unspelled += later if any(later) else ()  # Folders that had none of these keep their names.
+    unspelled += () if settings.pad_to is None else (str(settings.pad_to),)
     parts = (
         name,
         any(unspelled) and hashlib.sha256(ascii(unspelled).encode()).hexdigest()[:8],

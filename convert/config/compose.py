@@ -50,7 +50,7 @@ def compose(overrides: Sequence[str], config_name: str = PRIMARY) -> Settings:
 
 def load_config(overrides: Sequence[str], config_name: str, mode: RunMode = RunMode.RUN) -> DictConfig:
     if mode == RunMode.RUN:
-        _check_choices(overrides)
+        overrides = with_base_model(overrides)
     setup_globals()  # ${now:...} and Hydra's other resolvers.
     try:
         with explained():
@@ -96,13 +96,19 @@ def explained() -> Iterator[None]:
         raise ConvertError("\n".join([decoded(message), *remedies])) from error
 
 
-def _check_choices(overrides: Sequence[str]) -> None:
-    for override in overrides:
-        group, _, value = override.lstrip("+").partition("=")
-        name = decoded(value.strip("'"))
-        if group == "model" and name not in (names := option_names(group)):
-            hint = " For a Hub id or a path, use source=." if "/" in name else ""
-            raise ConvertError(f"{unknown(group, name, names)}{hint}")
+def with_base_model(overrides: Sequence[str]) -> list[str]:
+    """A model= that is no preset, but a Hub id or a path, is a setting rather than a choice in the config group."""
+    return list(map(_with_base_model, overrides))
+
+
+def _with_base_model(override: str) -> str:
+    group, _, value = override.lstrip("+").partition("=")
+    name = decoded(value.strip("'"))
+    if group != "model" or name in (names := option_names(group)):
+        return override
+    if "/" in name or (name and os.path.exists(name)):
+        return f"base_model={value}"
+    raise unknown(group, name, names)
 
 
 def find_folders(config_dirs: Sequence[str], config_name: str, arguments: Sequence[str]) -> list[Path]:

@@ -9,7 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from convert.config.compose import explained, load_config, to_settings
+from convert.config.compose import explained, load_config, to_settings, with_base_model
 from convert.config.hydra_internals import config_loader, jobs_of
 from convert.config.settings import Settings
 from convert.config.text import decoded
@@ -55,7 +55,7 @@ def label(overrides: Sequence[str], naming: Collection[str] = NAMING) -> str:
 def _job(config: DictConfig, name: str, overrides: list[str]) -> Job:
     try:
         composed = load_config([*config.hydra.overrides.hydra, *overrides], config.hydra.job.config_name)
-        return Job(name, overrides, to_settings(composed))
+        return Job(name, with_base_model(overrides), to_settings(composed))
     except ConvertError as error:
         if str(error).startswith("Error merging override"):  # A fault of the command line, not of one job.
             raise

@@ -14,7 +14,7 @@ from convert.config.text import SWEPT_TEXT, TEXT, encoded
 from convert.errors import ConvertError, unknown
 
 NAMES = [field.name for field in fields(Settings)] + [f"sample.{field.name}" for field in fields(Sampling)]
-NAMES = [name for name in NAMES if name not in ("sample", "names_model")]
+NAMES = [name for name in NAMES if name not in ("sample", "names_model", "base_model")]
 QUOTED = r"""'[^']*'|"[^"]*\""""
 
 
@@ -28,6 +28,8 @@ def from_command_line(argument: str, sweep: bool) -> str:
     name = _known(name.lstrip("+"))
     if name == "labels" and value != "null":
         return _labels(_items(value))
+    if name == "model" and not sweep and os.path.exists(os.path.expanduser(value)):
+        return f"model={_word(name, value)}"
     if name in TEXT:
         return f"{name}={','.join(_texts(name, value, sweep))}"
     if re.fullmatch(r"(range|glob|choice)\(.*\)", value):

@@ -8,6 +8,7 @@ from convert.errors import ConvertError, unknown, without_secrets
 
 DTYPES = ("float32", "bfloat16", "float16")
 DTYPE_SYNONYMS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+MIXED = "-mixed"  # After the dtype of the matrices, where dtype=source keeps wider norms or biases.
 QUANTISED = ("q8_0", "q6_k", "q5_k_m", "q5_0", "q4_k_m", "q4_0")
 TARGETS = ("native", "native-kv", "hf", "gguf")
 FORMATS = ("pth", "safetensors", "gguf")
@@ -19,7 +20,9 @@ class Preset:
     name: str
     repo: str
     revision: str | None = None
-    sizes: dict[str, int] = field(default_factory=dict)
+    license: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)  # In transformers' spelling, to lend without the network.
+    sizes: dict[str, int] = field(default_factory=dict)  # What the download must have. By default, the config's.
 
     def __post_init__(self) -> None:
         is_folder_name = re.fullmatch(r"\w[\w.+ -]*", self.name)
@@ -48,6 +51,7 @@ class Sampling:
 @dataclass
 class Settings:
     model: Preset
+    base_model: str | None  # What model= says, if that is no preset.
     source: str | None
     revision: str | None
     tokenizer: str | None
@@ -55,6 +59,7 @@ class Settings:
     adapter: str | None
     lora_scale: float | None
     labels: list[str] | None
+    pad_to: int | None
     chat_template: str | None
     license: str | None
     target: str
@@ -74,6 +79,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         self._settle_output()
+        if self.source is None:
+            self.source, self.base_model = self.base_model, None
+        _require(self.pad_to is None or self.pad_to >= 0, "pad_to must be 0 or more.")
         self.device = self.device.lower()
         if not re.fullmatch(r"auto|cpu|mps(:0)?|cuda(:\d+)?", self.device):
             raise unknown("device", self.device, ("auto", "cpu", "cuda", "cuda:N", "mps"))
@@ -103,7 +111,7 @@ class Settings:
 
     def for_log(self) -> dict[str, Any]:
         """As plain data that is fit for a log."""
-        addresses = {name: getattr(self, name) for name in ("source", "tokenizer", "adapter")}
+        addresses = {name: getattr(self, name) for name in ("base_model", "source", "tokenizer", "adapter")}
         values = {name: value for name, value in asdict(self).items() if name != "names_model"}
         return values | {name: text and without_secrets(text) for name, text in addresses.items()}
 
@@ -116,9 +124,9 @@ class Settings:
         return None if self.target == "native" else self.target
 
     @property
-    def lends_preset(self) -> bool:
-        """May the preset supply what the source's weights lack?"""
-        return self.names_model and self.source is not None
+    def lender(self) -> str | None:
+        """The model that may supply what the source's weights lack."""
+        return self.base_model or (self.model.name if self.names_model and self.source is not None else None)
 
     @property
     def uses_preset(self) -> bool:

@@ -1,7 +1,6 @@
 """Two checkpoints, each read as a conversion reads its source, and what differs between them."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -10,10 +9,9 @@ from typing import Any
 import torch
 
 from convert import pipeline
-from convert.artifact.recipe import Recipe
+from convert.artifact.recipe import named_recipe
 from convert.config.compose import compose
 from convert.config.overrides import from_python
-from convert.config.search import option_names
 from convert.console.progress import Progress
 from convert.errors import ConvertError
 from convert.families.family import Checkpoint
@@ -45,7 +43,7 @@ from convert.verification.probes import first_disagreement, probe
 from convert.verification.reference import Reference
 from convert.verification.weights import Weights
 
-NOT_COMPARED = ("structure", "drop_rate", "hf_dropout", "rope_scaling")  # The last is, through its effect.
+NOT_COMPARED = ("structure", "drop_rate", "hf_dropout", "pad_to", "rope_scaling")  # The last is, through its effect.
 
 
 @dataclass(frozen=True)
@@ -87,8 +85,7 @@ def compare(first: str, second: str, settings: Mapping[str, str]) -> Json:
 
 
 def _open(name: str, settings: Mapping[str, str], lender: Opened | None = None) -> Opened:
-    is_preset = name.lower() in option_names("model") and not os.path.exists(name)
-    recipe = Recipe(compose(list(from_python({"model" if is_preset else "source": name, **settings}))), in_sweep=False)
+    recipe = named_recipe(name, settings)
     with closing(recipe.digests):
         download(recipe, Progress())
         stored, lora_scale, n_heads = read_stored(recipe.source), recipe.settings.lora_scale, recipe.settings.n_heads

@@ -54,7 +54,7 @@ def _interrupted_when_gone(scratch: Path) -> Iterator[None]:
         while not finished.wait(0.25):
             if not scratch.exists():
                 signal.raise_signal(signal.SIGINT)
-                return
+                finished.wait(5)  # Then again: Python drops an interrupt that lands in a finaliser.
 
     threading.Thread(target=watch, daemon=True).start()
     try:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from convert.errors import ConvertError
+from convert.errors import ConvertError, NeedsSetting
 from convert.files.disk import Json
 from convert.layouts import fields
 from convert.layouts.layout import Layout, matrix_shape
@@ -83,9 +83,10 @@ class HuggingFaceLayout(Layout):
                 "Save it as nanoGPT's train.py does, beside its model_args, which tell its sizes and its GELU."
             )
         if not saved and not self.wiring.positions:
-            raise ConvertError(
+            raise NeedsSetting(
+                "model",
                 f"These may be weights of {self}, whose head counts and RoPE settings cannot be read from them.\n"
-                "Put the model's whole config.json beside them, or name its preset with model=."
+                "Put the model's whole config.json beside them, or name the base model with model=.",
             )
         if not saved:
             saved = self.config_from_shapes(tensors)

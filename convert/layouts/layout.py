@@ -79,7 +79,7 @@ class Layout:
         return self.defaults | saved
 
     def unknown_keys(self, saved: Json) -> list[str]:
-        return [key for key in saved if key not in self.keys and key not in self.defaults]
+        return [key for key in saved if key not in (*self.keys, *self.defaults, "pad_to")]
 
     def architecture(self, config: Json, structure: Structure) -> Architecture:
         """Refuses, by name, whatever the config says that we do not honour."""
@@ -88,6 +88,8 @@ class Layout:
             key = str(self.key_of(name))
             if config.get(key) is not None or name not in fields.OPTIONAL:
                 values[name] = fields.READERS[name](config, key)
+        if config.get("pad_to") is not None:  # Our own key, for a classifier.
+            values["pad_to"] = fields.size(config, "pad_to", values["context_length"]) if config["pad_to"] else 0
         usual = usual_sizes(values["emb_dim"], values["n_heads"])
         spec = Architecture(structure=structure, **usual | values)
         fields.check_sizes(spec, config, self.key_of)
@@ -108,7 +110,7 @@ class Layout:
         return replace(spec, head_bias=False, **changes)
 
     def config(self, spec: Architecture, is_tied: bool) -> Json:
-        return self.spelled(vars(spec))
+        return self.spelled(vars(spec)) | ({} if spec.pad_to is None else {"pad_to": spec.pad_to})
 
     def spelled(self, values: Mapping[str, Any]) -> Json:
         """An architecture's fields under the config's keys."""

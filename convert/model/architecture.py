@@ -61,6 +61,7 @@ class Architecture:
     experts_per_token: int = 0
     normalises_experts: bool = True
     labels: tuple[str, ...] = ()  # A classifier's. A language model's head has a row for each token.
+    pad_to: int | None = None  # The length of a classifier's texts in training, or 0 if they were not padded.
     head_bias: bool = False
     drop_rate: float = 0.0
     hf_dropout: Json = field(default_factory=dict)  # Hugging Face has a rate for each place.

@@ -6,12 +6,13 @@ from functools import partial
 
 from convert.artifact.manifest import manifest_in
 from convert.artifact.recipe import Recipe, preset_repo
-from convert.errors import ConvertError
+from convert.errors import ConvertError, first_line
 from convert.families.family import Checkpoint
 from convert.sources.licence import CARD
 from convert.sources.repo import Repo
 from convert.sources.source import CONFIG
 from convert.text.bundle import Bundle, bundle
+from convert.text.files import OUT_OF_REACH, NoTokenizer, tokenizer_files
 
 
 def gather(recipe: Recipe, source: Checkpoint, own: Repo, context_length: int) -> Bundle:
@@ -44,7 +45,17 @@ def own_files(recipe: Recipe, source: Checkpoint) -> Repo:
 
 
 def _fallback_tokenizer(recipe: Recipe, source: Checkpoint, is_bare: bool) -> Callable[[], Repo] | None:
-    if source.has_lent_config:
-        return lambda: recipe.preset
+    if source.has_lent_config and (lender := recipe.lender):
+        return partial(_fetched, lender)
     stock = source.family.stock_tokenizers.get(source.spec.vocab_size)
     return partial(preset_repo, stock) if stock and is_bare else None
+
+
+def _fetched(lender: Repo) -> Repo:
+    """Its config came without the network, and without anyone's permission. Its tokenizer may not."""
+    try:
+        for name in tokenizer_files(lender):
+            lender.fetch(name)
+    except ConvertError as error:
+        raise NoTokenizer(f"the tokenizer of {lender.name} ({OUT_OF_REACH}: {first_line(error)})") from error
+    return lender

@@ -3,32 +3,38 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from convert.artifact.lineage import lineage
 from convert.artifact.manifest import manifest_in
 from convert.artifact.plan import Plan
 from convert.artifact.recipe import Recipe
-from convert.config.settings import DTYPES
+from convert.config.settings import DTYPES, MIXED, QUANTISED
 from convert.families.family import Checkpoint
 from convert.layouts.buffers import BUFFER
 from convert.layouts.layout import find
 from convert.model.weights import Model
 from convert.stages.fit import fit
 from convert.stages.gather import gather, own_files
+from convert.stages.pad import ASK_FOR_PADDING, with_padding
 from convert.stages.remap import Remapping, remap_to_layout
 from convert.stages.validate import validate
 from convert.targets import TARGETS
-from convert.tensors.encodings import FLOAT32, FLOATS, Encoded
+from convert.tensors.encodings import FLOAT32, FLOATS, Encoded, Encoding
 from convert.tensors.lazy import Lazy, common_dtype
 from convert.tensors.precision import ENCODINGS, Precision, Role
 from convert.text import generation
 from convert.text.bundle import Bundle, no_tokenizer
+from convert.text.chat.builtin import template_for
 from convert.text.privacy import shareable
 
 
 def make_plan(recipe: Recipe, source: Checkpoint, way_in: Remapping) -> Plan:
     settings, target, repo = recipe.settings, TARGETS[recipe.settings.target], own_files(recipe, source)
     model = Model(source.spec, validate(way_in))
-    exact = FLOATS[common_dtype(model.tensors.values())]
-    floats = exact if settings.dtype == "source" else ENCODINGS[settings.dtype] if settings.dtype in DTYPES else FLOAT32
+    widest = FLOATS[common_dtype(model.tensors.values())]
+    of_matrices = FLOATS[common_dtype(tensor for tensor in model.tensors.values() if len(tensor.shape) > 1)]
+    source_dtype = of_matrices.name + MIXED * (of_matrices != widest and not target.spares_vectors)
+    is_asked = settings.dtype != "source"
+    floats = ENCODINGS[settings.dtype] if settings.dtype in DTYPES else FLOAT32 if is_asked else widest
     precision = Precision(floats, target.spares_vectors)
     layout, spec, approximations = fit(source, settings)
     if (earlier := manifest_in(repo)) and not spec.drop_rate and not spec.hf_dropout:
@@ -37,8 +43,11 @@ def make_plan(recipe: Recipe, source: Checkpoint, way_in: Remapping) -> Plan:
     way_out = remap_to_layout(model, layout)
     validate(way_out)
     text = gather(recipe, source, repo, spec.context_length)
+    if spec.labels or settings.pad_to is not None:
+        model, text = with_padding(model, text, settings.pad_to, is_transformers=source.is_hf and not earlier)
     if recipe.eval_file and not text.tokenizer:
         raise no_tokenizer("eval_text= needs a tokenizer", text.passed_over)
+    dtype = settings.dtype if is_asked else source_dtype
     plan = Plan(
         settings=settings,
         source=source,
@@ -47,18 +56,24 @@ def make_plan(recipe: Recipe, source: Checkpoint, way_in: Remapping) -> Plan:
         layout=layout,
         approximations=approximations,
         precision=precision,
-        exact_encoding=exact,
+        name=recipe.folder(dtype).resolve().name,
+        dtype=dtype,
+        source_dtype=source_dtype,
+        is_rounded=settings.dtype in QUANTISED or not floats.holds(of_matrices if target.spares_vectors else widest),
+        lineage=lineage(recipe, source, repo),
         rules=[*way_in.described(), *way_out.described()] or list(way_out.described(renames_nothing=True)),
-        tensors=_encoded(way_in, way_out, model, precision),
+        tensors=_encoded(way_in, way_out, model, precision, floats if is_asked else of_matrices),
         text=text,
         assumed=list(_assumptions(recipe, source, text, is_artifact=earlier is not None)),
         left_out=[*_left_out(source, way_in, target.carries_config), *text.left_out],
-        notes=list(_notes(recipe, source, model)),
+        notes=list(_notes(recipe, source, model, text)),
     )
     return target.complete(plan)
 
 
-def _encoded(way_in: Remapping, way_out: Remapping, model: Model, precision: Precision) -> dict[str, Encoded]:
+def _encoded(
+    way_in: Remapping, way_out: Remapping, model: Model, precision: Precision, of_matrices: Encoding
+) -> dict[str, Encoded]:
     """Tensors that were one stay one."""
     in_source, in_book = way_in.origins(), way_out.origins()
     encoded: dict[Lazy, Encoded] = {}
@@ -66,7 +81,7 @@ def _encoded(way_in: Remapping, way_out: Remapping, model: Model, precision: Pre
         native = in_book.get(name, name)
         role: Role = "router" if native.endswith(".ff.gate.weight") else "positions" if "pos_emb" in native else "other"
         is_spared = native in model.kept_in_float32 or precision.is_spared(tensor.shape, role)
-        encoding = FLOAT32 if is_spared else precision.encoding
+        encoding = FLOAT32 if is_spared else of_matrices if len(tensor.shape) > 1 else precision.encoding
         encoded.setdefault(tensor, Encoded(tensor, encoding, in_source.get(native, native), is_spared))
     return {name: encoded[tensor] for name, tensor in way_out.outputs.items()}
 
@@ -75,7 +90,8 @@ def _assumptions(recipe: Recipe, source: Checkpoint, text: Bundle, is_artifact: 
     """What the files cannot show, and what was taken for it. Verification may yet confirm a head count."""
     settings, origin = recipe.settings, text.origin
     if source.has_lent_config:
-        yield f"the config is that of {settings.model.name}, wherever the weights do not show it"
+        lender = recipe.lender.name if recipe.lender and settings.base_model else settings.lender
+        yield f"the config is that of {lender}, wherever the weights do not show it"
     elif source.is_hf and not source.saved:
         yield "the activation, the norms' epsilon and the attention's scale are stock GPT-2's, as no config was saved"
     if not (source.is_hf or is_artifact or find(r"\.(att\.mask|attn\.bias)$", source.tensors)):
@@ -96,7 +112,11 @@ def _left_out(source: Checkpoint, way_in: Remapping, carries_config: bool) -> It
     yield from source.left_out
 
 
-def _notes(recipe: Recipe, source: Checkpoint, model: Model) -> Iterator[str]:
+def _notes(recipe: Recipe, source: Checkpoint, model: Model, text: Bundle) -> Iterator[str]:
+    if model.spec.labels and model.spec.pad_to is None:
+        yield f"this classifier's answers depend on its padding. {ASK_FOR_PADDING}"
+    if text.tokenizer and not text.chat_template and (name := template_for(text.tokenizer.special)):
+        yield f"the tokenizer has chat tokens but no template. If the model chats, pass chat_template={name}"
     if (context := model.spec.context_length) < source.spec.context_length:
         yield f"the target has no sliding window, so the context is cut to its {context:,} tokens. Do not raise it"
     if recipe.adapter:

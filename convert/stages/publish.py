@@ -20,7 +20,7 @@ LIBRARIES = ("torch", "safetensors", "huggingface_hub", "tiktoken", "tokenizers"
 
 def describe(recipe: Recipe, plan: Plan, written: Written) -> Manifest:
     """Without a verification or a sample yet."""
-    source = _provenance(recipe, recipe.source.repo, recipe.source_files()) | {"dtype": plan.exact_encoding.name}
+    source = _provenance(recipe, recipe.source.repo, recipe.source_files()) | {"dtype": plan.source_dtype}
     if plan.model.spec.hf_dropout:  # The book's config has no place for it, and an export needs it back.
         source["dropout"] = plan.model.spec.hf_dropout
     origin, adapter = plan.text.origin, recipe.adapter

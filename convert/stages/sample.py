@@ -18,6 +18,7 @@ from convert.model.kernels import full_precision
 from convert.model.streamed import for_inference
 from convert.model.weights import Model
 from convert.stages.emit import Written
+from convert.stages.pad import padding_token
 from convert.targets import read_tokenizer
 from convert.text.files import NoTokenizer
 from convert.text.tokenizer.reader import Tokenizer
@@ -30,6 +31,10 @@ def sample(
     try:
         tokenizer = read_tokenizer(layout, written.repo, written.stored.config)
         prompt = _prompt_ids(tokenizer, sampling, model.spec.vocab_size)
+        if model.spec.labels and model.spec.pad_to is None:
+            return {"settings": asdict(sampling), "text": None, "skipped": "a classifier's needs pad_to="}
+        if length := model.spec.pad_to:
+            prompt = (prompt + [tokenizer.special[padding_token(tokenizer)]] * length)[:length]
     except NoTokenizer as reason:
         return {"settings": asdict(sampling), "text": None, "skipped": str(reason)}
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from convert.artifact.plan import Plan
 from convert.files.disk import Json
-from convert.sources.licence import read_licence
 from convert.targets import mixes
 from convert.targets.card import card_files
 from convert.tensors.quantised.encodings import Quantised
@@ -38,6 +37,8 @@ def complete(plan: Plan) -> Plan:
     files = card_files(plan, "gguf", "llama.cpp and Ollama", "sh", lines)
     files[MODELFILE] = modelfile(text, WEIGHTS, context, NEWER_OLLAMA if needs else None).encode()
     left_out = [*settings.left_out(text, context), *pieces.left_out(text)]
+    if re.search(r"\btools\b|tool_call", " ".join(text.templates.values())):
+        left_out.append(f"tool calls in Ollama before {NEWER_OLLAMA} (the Modelfile's template has none)")
     if metadata["tokenizer.ggml.pre"] == "tekken":
         left_out.append(
             "how the tokenizer splits at combining marks and non-ASCII capitals (llama.cpp's tekken differs)"
@@ -65,7 +66,7 @@ def _metadata(plan: Plan) -> Json:
     from convert.text.gguf.vocabulary import vocabulary_metadata
 
     dtype, name = plan.dtype, plan.repo.name.encode(errors="replace").decode()
-    licence = plan.settings.license or read_licence(plan.repo).get("license")
+    licence = plan.lineage.licence.get("license")
     return {
         **plan.config,
         Keys.General.NAME: plan.source.family.name if TELLING_NAME.search(name) else name,

@@ -19,7 +19,19 @@ CLASSIFIER_LINES = [
     'model = AutoModelForSequenceClassification.from_pretrained(".")',
     'tokenizer = AutoTokenizer.from_pretrained(".")',
 ]
-BOOK_PADDING_LINES = [
+PADDED_LINES = [
+    "",
+    "",
+    "def probabilities(text):",
+    '    inputs = tokenizer(text, padding="max_length", truncation=True, return_tensors="pt")',
+    "    with torch.no_grad():",
+    "        return model(**inputs).logits[0].softmax(-1)",
+    "",
+    "",
+    "def classify(text):",
+    "    return model.config.id2label[probabilities(text).argmax().item()]",
+]
+UNKNOWN_PADDING_LINES = [
     "",
     "",
     "def classify(text, max_length, pad_token_id=50256):",
@@ -32,11 +44,16 @@ BOOK_PADDING_LINES = [
 
 
 def complete(plan: Plan) -> Plan:
-    dtype = dict.fromkeys(("dtype", "torch_dtype"), plan.dtype)  # Older releases read the second.
+    dtype = dict.fromkeys(("dtype", "torch_dtype"), plan.precision.encoding.name)  # Older releases read the second.
     config = plan.config | dtype | plan.text.config_ids
     lines = LINES
     if plan.model.spec.labels:
-        lines = CLASSIFIER_LINES[1:] if plan.text.skips_padding else CLASSIFIER_LINES + BOOK_PADDING_LINES
+        pad_to = plan.model.spec.pad_to
+        lines = (
+            CLASSIFIER_LINES[1:]
+            if pad_to == 0
+            else CLASSIFIER_LINES + (PADDED_LINES if pad_to else UNKNOWN_PADDING_LINES)
+        )
     card = card_files(plan, "transformers", "Hugging Face transformers", "python", lines)
     files = card | {CONFIG: json_bytes(_other_keys(plan) | config)} | plan.text.all_files
     return replace(plan, weights_file=WEIGHTS[str(plan.settings.format)], files=files)

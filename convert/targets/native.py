@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from convert.artifact.plan import Plan
+from convert.config.settings import MIXED
 from convert.files.disk import json_bytes
 from convert.layouts.book import BookLayout
 from convert.sources.source import CONFIG
@@ -12,7 +13,10 @@ BOOK = "Sebastian Raschka's *Build a Large Language Model (From Scratch)*"
 
 
 def complete(plan: Plan) -> Plan:
-    config = plan.config | ({} if plan.model.spec.structure.is_gpt2 else {"dtype": plan.dtype})
+    structure = plan.model.spec.structure
+    # The classes that have query norms keep every norm in float32, whatever their dtype.
+    dtype = plan.dtype.removesuffix(MIXED) if structure.qk_norm else plan.precision.encoding.name
+    config = plan.config | ({} if structure.is_gpt2 else {"dtype": dtype})
     lines = _lines(plan, has_dtype="dtype" in config)
     card = card_files(plan, "pytorch", f"`{plan.layout.name}` from {BOOK}", "python", lines)
     files = card | {CONFIG: json_bytes(config)} | plan.text.all_files
@@ -23,9 +27,9 @@ def _lines(plan: Plan, has_dtype: bool) -> list[str]:
     layout, spec, is_pth = plan.layout, plan.model.spec, plan.settings.format == "pth"
     assert isinstance(layout, BookLayout)
     weights = 'torch.load("model.pth", weights_only=True)' if is_pth else 'load_file("model.safetensors")'
-    position = "the last position, padded as in training"
-    if plan.text.skips_padding:
-        position = "a text's last token, with no padding"
+    position = "a text's last token, with no padding"
+    if spec.pad_to != 0:
+        position = f"the last position, padded to {spec.pad_to or 'the length used in training'}"
     return [
         "import json",
         "import torch",

@@ -85,6 +85,14 @@ def all_stored(tensors: Mapping[str, Tensor]) -> dict[str, Lazy]:
     return {name: made[place] for name, place in places.items()}
 
 
+def without_values(tensors: Tensors) -> dict[str, Lazy]:
+    """As if only their header had been fetched."""
+    blank = {
+        tensor: stored(torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")) for tensor in tensors.values()
+    }
+    return {name: blank[tensor] for name, tensor in tensors.items()}
+
+
 def renamed(tensors: Mapping[str, Lazy], rename: Callable[[str], str]) -> dict[str, Lazy]:
     originals: dict[str, str] = {}
     for name in tensors:

@@ -8,6 +8,7 @@ from convert.errors import ConvertError
 from convert.files.disk import Json, json_bytes
 from convert.sources.repo import Repo
 from convert.text import generation
+from convert.text.chat.separators import end_of_turn
 from convert.text.chat.templates import all_templates, load_chat_template, trial_prompts
 from convert.text.files import GENERATION, SETTINGS, Files, NoTokenizer
 from convert.text.generation import Ids
@@ -86,9 +87,13 @@ def bundle(
         ids = generation.tokenizers_ids(found.tokenizer, found.settings, vocab_size, is_described)
         if adapter or not is_own:
             ids = generation.joined(ids, text.ids, _keeps_meaning(text.stop_ids, own, found, is_adapters))
+        templates = _templates(found, chat_template)
+        if chat_template and found.tokenizer:  # The tokenizer's own files know nothing of this template's stop.
+            turn = end_of_turn(chat_template, found.tokenizer.roles, found.tokenizer.special)
+            ids["eos_token_id"] = [id_ for id_ in dict.fromkeys(ids["eos_token_id"] + turn) if id_ < vocab_size]
         text = replace(
             text,
-            templates=_templates(found, chat_template),
+            templates=templates,
             files=export(found, vocab_size, context_length, chat_template),
             origin=own if is_own else found.files.repo.only(found.files.names.values()),
             tokenizer=found.tokenizer,
@@ -105,7 +110,7 @@ def bundle(
 
 
 def no_tokenizer(need: str, passed_over: list[str]) -> ConvertError:
-    cause = f"this one does not fit: {'; '.join(passed_over)}" if passed_over else "this model has none"
+    cause = f"none of these will do: {'; '.join(passed_over)}" if passed_over else "this model has none"
     return ConvertError(f"{need}, and {cause}.\nName the one that the model was trained with in tokenizer=.")
 
 

@@ -16,7 +16,7 @@ import pytest
 import convert
 from convert import check
 from tests.support import victim
-from tests.support.commands import ROOT, contents
+from tests.support.commands import ROOT, contents, python
 from tests.support.models import hf_model, read_json, save
 
 KILLS = int(os.environ.get("KILLS", 12))
@@ -162,6 +162,23 @@ def test_a_signal_exits_and_cleans_up(source, stop, flags):
         assert run.wait(60) == 128 + stop
         assert "Traceback" not in run.stderr.read()
     wait_until(lambda: os.listdir() == ["artifacts"] and not os.listdir("artifacts"))
+
+
+def test_a_signal_that_lands_in_a_finaliser_still_stops_the_run():
+    program = """
+import runpy, signal, time
+from convert.config import overrides
+class Doomed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+def parse(_):
+    Doomed()
+    for _ in range(200):
+        time.sleep(0.05)
+overrides.parse_options = parse
+runpy.run_module("convert", run_name="__main__")
+"""
+    assert python("-c", program).returncode == 128 + signal.SIGTERM
 
 
 def wait_until(condition):

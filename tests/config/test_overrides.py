@@ -57,7 +57,7 @@ def test_case_and_synonyms():
     [
         ("modle=gpt2", "Did you mean model?"),
         ("model=gpt2-medum", "Did you mean gpt2-medium?"),
-        ("model=someone/tiny", "use source="),
+        ("model=./nowhere/at/all", "No such file"),
         ("prompt=Hi", "Did you mean sample.prompt?"),
         ("dtype=bfloat", "Did you mean bfloat16?"),
         ("device=gpu", "Choices: auto, cpu, cuda"),
@@ -120,7 +120,7 @@ def test_every_preset_composes_and_help_names_everything(capsys):
     main(["--help"])
     page = capsys.readouterr().out
     assert all(name in page for name in [*NAMES, *preset_names()])
-    assert all(typed(f"model={name}").model.sizes for name in preset_names())
+    assert all(typed(f"model={name}").model.config for name in preset_names())
 
 
 def test_run_works_inside_another_hydra_app(source):

@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 from llms_from_scratch.ch04 import GPTModel
+from llms_from_scratch.ch06 import classify_review
 from safetensors.torch import load_file
 
 import convert
@@ -32,7 +33,7 @@ def scores(model):
 @pytest.mark.parametrize("target", ["native", "hf"])
 def test_the_books_classifier(target, bias):
     model = with_head(3, bias)
-    result = convert.run(source="model.pth", n_heads=4, target=target, labels=["ham", "not: ham", "spam"])
+    result = convert.run(source="model.pth", n_heads=4, target=target, labels=["ham", "not: ham", "spam"], pad_to=0)
     torch.testing.assert_close(scores(card_names(result.folder)["model"]), scores(model))
     chances = models.logits(model, torch.tensor([byte_tokenizer().encode("Every effort moves").ids]))[0, -1].softmax(0)
     assert result.sample == "ham: {:.4f}\nnot: ham: {:.4f}\nspam: {:.4f}".format(*chances)
@@ -100,4 +101,38 @@ def test_a_head_whose_rows_sum_to_nothing_keeps_its_probabilities(noise, verify)
     torch.save(model.state_dict(), "model.pth")
     result = convert.run(source="model.pth", n_heads=4, target="hf", verify=verify)
     torch.testing.assert_close(scores(card_names(result.folder)["model"]).softmax(-1), scores(model).softmax(-1))
-    assert "one constant" in result.notes[0]
+    assert "one constant" in result.notes[-1]
+
+
+def test_with_its_padded_length_a_real_classifier_answers_as_the_books(tmp_path):
+    model, tokenizer = (
+        book_model(convert.run(out=tmp_path / "gpt2", verify=False).folder),
+        convert.load(tmp_path / "gpt2")[1],
+    )
+    torch.manual_seed(0)
+    model.out_head = torch.nn.Linear(768, 2)
+    torch.save(model.state_dict(), "review_classifier.pth")
+    seen = []
+    model.register_forward_hook(lambda _, __, logits: seen.append(logits[0, -1].softmax(0)))
+    texts = ["Every effort moves", "You are a winner! Claim your prize now. " * 9]
+    names = [classify_review(text, model, tokenizer, "cpu", max_length=40) for text in texts]
+
+    native = convert.run(source="review_classifier.pth", model="gpt2-small", pad_to=40, labels=["not spam", "spam"])
+    result = convert.run(source=native.folder, target="hf")
+    card, pipeline = card_names(result.folder), transformers.pipeline("text-classification", str(result.folder))
+    torch.testing.assert_close(list(map(card["probabilities"], texts)), seen, atol=1e-4, rtol=0)
+    assert list(map(card["classify"], texts)) == names
+    scores = [answer["score"] for answer in pipeline(texts, padding="max_length", truncation=True)]
+    assert scores == pytest.approx([float(chances.max()) for chances in seen], abs=1e-4)
+    for sample in (native.sample, result.sample):
+        assert float(sample.split()[-1]) == pytest.approx(float(seen[0][1]), abs=2e-4)
+
+
+def test_without_it_no_answer_is_shown_and_the_summary_asks(refused, source):
+    with_head(2)
+    result = convert.run(source="model.pth", n_heads=4, target="hf")
+    assert result.sample is None
+    assert "Pass pad_to=" in result.notes[0]
+    assert "answers wrongly" in (result.folder / "README.md").read_text()
+    assert "longer than the model's context" in refused("source=model.pth", "n_heads=4", "pad_to=45")
+    assert "is for classifiers" in refused(f"source={source}", "pad_to=4")

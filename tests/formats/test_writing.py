@@ -38,7 +38,7 @@ def test_the_bytes_depend_on_neither_folder_nor_threads_nor_blocks(source, setti
     monkeypatch.setattr(convert.tensors.lazy, "BLOCK_BYTES", 700)
     try:
         torch.set_num_threads(5)
-        second = contents(convert.run(source=source, out="elsewhere/second", **settings).folder)
+        second = contents(convert.run(source=source, out="elsewhere/first", **settings).folder)
         assert (torch.get_num_threads(), threading.active_count()) == (5, running)
     finally:
         torch.set_num_threads(threads)

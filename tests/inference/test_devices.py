@@ -34,7 +34,7 @@ def assert_runs_as_on_the_cpu(card, capsys, *arguments):
     outcomes = []
     for device in ("cpu", "cuda"):
         with card:
-            assert main(["--json", *arguments, f"device={device}", f"out={device}", "sample.max_new_tokens=4"]) == 0
+            assert main(["--json", *arguments, f"device={device}", f"out={device}/out", "sample.max_new_tokens=4"]) == 0
         outcomes.append(json.loads(capsys.readouterr().out))
         assert (card.operations > 100) == (device == "cuda")
     assert outcomes[0]["files"] == outcomes[1]["files"]
@@ -46,9 +46,9 @@ def test_the_command_load_and_diff_on_a_card(family, settings, card, tmp_path, c
     source = save(hf_model(family, **({"n_embd": 32} if family == "gpt2" else {})), tmp_path / "source")
     assert_runs_as_on_the_cpu(card, capsys, f"source={source}", *settings.split())
     with card:
-        model, _ = convert.load("cuda", device="cuda")
+        model, _ = convert.load("cuda/out", device="cuda")
         assert model(token_ids(5).to(CARD)).device == CARD
-        assert diff.main(["cpu", "cuda", "device=cuda"]) == 0
+        assert diff.main(["cpu/out", "cuda/out", "device=cuda"]) == 0
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -81,7 +81,7 @@ def test_a_callers_default_device_and_dtype_change_nothing(family, tmp_path):
     try:
         torch.set_default_device("meta")
         torch.set_default_dtype(torch.float64)
-        found = convert.run(source=source, out="other")
+        found = convert.run(source=source, out="other/plain")
         assert convert.load(found.folder)[0](ids).is_cpu
         assert (torch.get_default_device().type, torch.get_default_dtype()) == ("meta", torch.float64)
     finally:

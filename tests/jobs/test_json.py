@@ -9,7 +9,7 @@ import pytest
 from convert import check
 from convert.__main__ import main
 
-KEYS = ["job", "status", "reason", "folder", "size", "logit_error", "seconds", "sample", "settings", "files"]
+KEYS = ["job", "status", "reason", "folder", "size", "logit_error", "kl", "seconds", "sample", "settings", "files"]
 
 
 @pytest.fixture

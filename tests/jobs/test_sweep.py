@@ -97,3 +97,12 @@ def test_workers_have_the_search_path(source, launcher):
     done = python("-m", "convert", "-m", *arguments)
     (outcome,) = json.loads(done.stdout)
     assert "mapping/gpt2.yaml is not a valid table" in outcome["reason"], done.stderr
+
+
+def test_a_terminal_gets_the_table_alone(source, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    assert main(["-m", f"source={source}"]) == 0
+    out, err = capsys.readouterr()
+    assert (out, "Status" in err) == ("", True)
+    assert main(["-m", f"source={source}", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)[0]["status"] == "up to date"

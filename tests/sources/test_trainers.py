@@ -15,9 +15,7 @@ from omegaconf import OmegaConf
 from torch.distributed import checkpoint as dcp
 
 import convert
-from convert.artifact import recipe
-from convert.sources.hub import HubRepo
-from tests.support.commands import python
+from tests.support.commands import python, write_configs
 from tests.support.hub import REPO
 from tests.support.models import (
     SIZES,
@@ -174,11 +172,11 @@ def test_pickle_protocol_4_is_not_called_damage(refused, zipped):
     assert "damaged" not in message
 
 
-def test_a_typed_preset_lends_what_bare_weights_lack(hub, monkeypatch, refused):
-    monkeypatch.setattr(recipe, "HubRepo", lambda *_: HubRepo(REPO, None))
+def test_a_typed_preset_lends_what_bare_weights_lack(hub, refused):
+    write_configs("mine", {"model/team": f"name: team\nrepo: {REPO}"})
     torch.save(book().state_dict(), "model.pth")
     assert "Pass n_heads=" in refused("source=model.pth")
-    result = convert.run(source="model.pth", model="gpt2-small", target="hf")
+    result = convert.run(source="model.pth", model="team", config_dir="mine", target="hf")
     assert_same_logits(load_hf(result.folder), book())
     assert read_json(result.folder / "config.json")["n_positions"] == 44
     assert result.sample
@@ -189,15 +187,17 @@ def test_a_typed_preset_lends_what_bare_weights_lack(hub, monkeypatch, refused):
 
 @pytest.mark.parametrize("family", ["llama", "qwen3"])
 @pytest.mark.parametrize("target", ["native", "hf"])
-def test_a_preset_lends_rope_settings_too(hub, monkeypatch, tmp_path, family, target):
-    monkeypatch.setattr(recipe, "HubRepo", lambda *_: HubRepo(REPO, None))
+def test_a_preset_lends_rope_settings_too(hub, tmp_path, family, target):
+    write_configs("mine", {"model/team": f"name: team\nrepo: {REPO}"})
     model = hf_model(family, rope_parameters={"rope_type": "default", "rope_theta": 77.0})
     source = save(model, tmp_path / "llama")
     hub.files = {path.name: path.read_bytes() for path in source.iterdir()}
     (convert.run(source=source, target=target, format="safetensors").folder / "model.safetensors").rename(
         "bare.safetensors"
     )
-    assert_same_logits(load_hf(convert.run(source="bare.safetensors", model="gpt2", target="hf").folder), model)
+    assert_same_logits(
+        load_hf(convert.run(source="bare.safetensors", model="team", config_dir="mine", target="hf").folder), model
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from transformers import AutoTokenizer
 from convert.errors import ConvertError
 from convert.sources.repo import LocalRepo
 from convert.text.bundle import bundle
-from convert.text.chat.templates import ALPACA, load_chat_template
+from convert.text.chat.builtin import ALPACA
+from convert.text.chat.templates import load_chat_template
 from convert.text.tokenizer.reader import load_tokenizer
 from tests.support.models import END, byte_tokenizer, edit_json
 from tests.support.vocabularies import put_json

@@ -19,7 +19,7 @@ from convert.errors import ConvertError
 from convert.sources.hub import HubRepo
 from convert.sources.repo import LocalRepo
 from convert.text.bundle import bundle
-from convert.text.chat.templates import ALPACA
+from convert.text.chat.builtin import ALPACA
 from convert.text.gguf.reader import tokenizer_from_metadata
 from convert.text.gguf.splitting import TEKKEN_SPLIT, AddedTokens
 from convert.text.gguf.vocabulary import KEY, vocabulary_metadata

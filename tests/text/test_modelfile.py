@@ -6,11 +6,12 @@ from pathlib import Path
 import gguf
 import pytest
 from llms_from_scratch.ch07 import format_input
+from llms_from_scratch.llama3 import ChatFormat
 from tokenizers import processors
 from transformers import AutoTokenizer
 
 import convert
-from convert.text.chat.templates import ALPACA
+from convert.text.chat.builtin import ALPACA, TEMPLATES
 from tests.support import llama_cpp
 from tests.support.llama_cpp import needs_llama_cpp
 from tests.support.models import END, byte_tokenizer, edit_json, save, scripted
@@ -152,3 +153,32 @@ def test_generation_settings_are_carried_or_listed(converted):
 def test_every_template_is_in_the_file(converted):
     found = metadata(converted([{"name": "default", "template": TURNS}, {"name": "tool_use", "template": "tools"}]))
     assert (found["tokenizer.chat_template"], found["tokenizer.chat_template.tool_use"]) == (TURNS, "tools")
+
+
+def test_thinking_can_be_switched_on_and_off(converted, ollama):
+    added, answer = ["<|im_start|>", "<|im_end|>", "<think>", "</think>"], "<think>H</think>K<|im_end|>"
+    result = converted(TEMPLATES["qwen3"], answer=answer, added=added)
+    message = ollama.create(result.folder).chat(ASKED, think=True)["message"]
+    assert (message["thinking"], message["content"], result.notes) == ("H", "K", [])
+    history = [*ASKED, message, *ASKED]
+    for thinks in (True, False):
+        expected = transformers_prompt(history, tokenize=False, enable_thinking=thinks)
+        assert ollama.prompt(history, think=thinks) == expected
+
+
+def test_llama3_gives_the_books_prompt(converted, ollama):
+    class Spelled:
+        """Stands where the book's ChatFormat wants a tokenizer, with a token for each piece of text."""
+
+        special = type("Names", (), {"__getitem__": lambda _, name: name})()
+
+        def encode(self, text, **_):
+            return [text]
+
+    expected = "".join(ChatFormat(Spelled()).encode(ASKED[0]["content"], system_message="Be kind."))
+    messages = [{"role": "system", "content": "Be kind."}, *ASKED]
+    assert ollama.create(converted(TEMPLATES["llama3"]).folder).prompt(messages) == expected
+
+
+def test_tool_calls_are_listed_as_left_out(converted):
+    assert "tool calls" in converted("{{ tools | tojson if tools }}" + TURNS).left_out[0]

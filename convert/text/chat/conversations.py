@@ -8,6 +8,11 @@ SYSTEM, USER, ASSISTANT = "system", "user", "assistant"
 class Conversation(NamedTuple):
     roles: tuple[str, ...]
     form: str = "Marker{}Qz"  # Each message's text, around its number.
+    thinks: bool | None = None
+
+    @property
+    def switch(self) -> dict[str, bool]:
+        return {} if self.thinks is None else {"enable_thinking": self.thinks}
 
     @property
     def messages(self) -> list[dict[str, str]]:
@@ -30,4 +35,6 @@ AWKWARD = {name: Conversation(roles, 'Is "<é>"\nword {}?') for name, roles in U
 PLAIN = Conversation((USER, ASSISTANT, USER), "Word {}")
 SPACED = PLAIN._replace(form=" Word {}\n")
 REASONED = PLAIN._replace(form="<think>Hm.</think>Word {}")
-TRIALS = [*MARKED, *AWKWARD.values(), PLAIN, SPACED, REASONED]
+THINKING_ON, THINKING_OFF = (Conversation((USER,), thinks=thinks) for thinks in (True, False))
+SHOWN = Conversation((USER,), "{{prompt}}")
+TRIALS = [*MARKED, *AWKWARD.values(), PLAIN, SPACED, REASONED, THINKING_ON, THINKING_OFF, SHOWN]

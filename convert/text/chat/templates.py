@@ -10,26 +10,9 @@ from convert.errors import ConvertError
 from convert.files.disk import Json
 from convert.sources.repo import Repo
 from convert.text.chat import sandbox
+from convert.text.chat.builtin import TEMPLATES
 from convert.text.chat.conversations import TRIALS, USER, Prompts
 from convert.text.files import MORE_TEMPLATES, OLD_TEMPLATE, SETTINGS, TEMPLATE, Files, parsing
-
-# The prompt of the book's chapter 7. A system message takes the place of its opening.
-ALPACA = r"""{%- if messages[0]['role'] != 'system' -%}
-    {{- 'Below is an instruction that describes a task. Write a response that appropriately completes the request.' -}}
-{%- endif -%}
-{%- for message in messages -%}
-    {%- if message['role'] == 'system' -%}
-        {{- ('' if loop.first else '\n\n') + message['content'] -}}
-    {%- elif message['role'] == 'assistant' -%}
-        {{- '\n\n### Response:\n' + message['content'] -}}{{- eos_token -}}
-    {%- else -%}
-        {{- '\n\n### Instruction:\n' + message['content'] -}}
-    {%- endif -%}
-{%- endfor -%}
-{%- if add_generation_prompt -%}
-    {{- '\n\n### Response:\n' -}}
-{%- endif -%}
-"""
 
 
 def load_chat_template(repo: Repo) -> str | None:
@@ -73,7 +56,7 @@ def trial_prompts(template: str, tokens: Mapping[str, str]) -> Prompts:
 
 @lru_cache(maxsize=4)
 def _trial_prompts(template: str, tokens: tuple[tuple[str, str], ...]) -> Prompts:
-    calls = [_variables(chat.messages, dict(tokens)) for chat in TRIALS]
+    calls = [_variables(chat.messages, dict(tokens)) | chat.switch for chat in TRIALS]
     return dict(zip(TRIALS, sandbox.render_within_limits(template, calls), strict=True))
 
 
@@ -84,10 +67,10 @@ def _variables(messages: list[dict[str, str]], tokens: Mapping[str, str]) -> Jso
 def template_named(name: str) -> str:
     """What chat_template= stands for."""
     path = Path(os.path.expanduser(name))
-    if name.lower() == "alpaca" and not path.is_file():
-        return ALPACA
+    if name.lower() in TEMPLATES and not path.is_file():
+        return TEMPLATES[name.lower()]
     if not path.is_file():
-        raise ConvertError(f"chat_template={name} is neither alpaca nor a Jinja file.")
+        raise ConvertError(f"chat_template={name} is neither a Jinja file nor one of {', '.join(TEMPLATES)}.")
     try:
         return path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:

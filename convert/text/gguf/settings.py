@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from convert.files.disk import Json
 from convert.text.bundle import Bundle
+from convert.text.chat.separators import end_of_turn
 from convert.text.generation import DEFAULTS
-from convert.text.gguf.go_template import end_of_turn
 
 MOST_STOPS = 3  # In llama.cpp.
 
@@ -36,7 +36,7 @@ def stop_ids(text: Bundle) -> list[int]:
     if not (tokenizer := text.tokenizer):
         return text.stop_ids
     end = tokenizer.special.get(tokenizer.roles.get("eos_token", ""))
-    turn = end_of_turn(text.chat_template, tokenizer) if text.chat_template else []
+    turn = end_of_turn(text.chat_template, tokenizer.roles, tokenizer.special) if text.chat_template else []
     return sorted(dict.fromkeys([*turn, *text.stop_ids]), key=lambda id_: id_ != end)
 
 

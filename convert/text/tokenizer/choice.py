@@ -37,7 +37,11 @@ def choose(
     if names := files.vocabularies or [name for name in (SETTINGS, TEMPLATE) if name in files]:
         passed_over.append(f"{', '.join(names)} beside the weights ({found})")
     if stock:
-        found = _read(Files.of(repo := stock()), vocab_size)
+        try:
+            repo = stock()
+        except NoTokenizer as reason:
+            return None, [*passed_over, str(reason)]
+        found = _read(Files.of(repo), vocab_size)
         if isinstance(found, Candidate):
             return found, passed_over
         passed_over.append(f"the tokenizer of {repo.name} ({found})")

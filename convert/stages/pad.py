@@ -1,0 +1,44 @@
+"""The book pads a classifier's texts to one length and reads the last position, so that length is part of the model."""
+
+import json
+from dataclasses import replace
+
+from convert.errors import ConvertError
+from convert.files.disk import json_bytes
+from convert.model.weights import Model
+from convert.text.bundle import Bundle
+from convert.text.files import SETTINGS
+from convert.text.tokenizer.definition import END_OF_TEXT
+from convert.text.tokenizer.reader import Tokenizer
+
+ASK_FOR_PADDING = "Pass pad_to= as in training: the book's train_dataset.max_length, or 0 if texts were not padded"
+
+
+def with_padding(model: Model, text: Bundle, typed: int | None, is_transformers: bool) -> tuple[Model, Bundle]:
+    spec = model.spec
+    if not spec.labels:
+        raise ConvertError("pad_to= is for classifiers, and this model is none. Leave it out.")
+    if typed and text.skips_padding:
+        raise ConvertError("This classifier's config has a pad token, so it never reads padding. Leave pad_to= out.")
+    known = (typed, spec.pad_to, 0 if text.skips_padding or is_transformers else None)
+    pad_to = next((length for length in known if length is not None), None)
+    if pad_to and pad_to > spec.context_length:
+        raise ConvertError(f"pad_to={pad_to} is longer than the model's context of {spec.context_length} tokens.")
+    if pad_to and text.tokenizer:
+        # With no attention mask, the model attends to the padding, as the book's does.
+        padding = {"model_max_length": pad_to, "model_input_names": ["input_ids"], "padding_side": "right"}
+        padding |= {"truncation_side": "right", "pad_token": padding_token(text.tokenizer)}
+        text = replace(text, files=text.files | {SETTINGS: json_bytes(json.loads(text.files[SETTINGS]) | padding)})
+    return replace(model, spec=replace(spec, pad_to=pad_to)), text
+
+
+def padding_token(tokenizer: Tokenizer) -> str:
+    """The book pads with the end-of-text token."""
+    token = (
+        END_OF_TEXT
+        if END_OF_TEXT in tokenizer.special
+        else tokenizer.roles.get("pad_token") or tokenizer.roles.get("eos_token")
+    )
+    if not token:
+        raise ConvertError("pad_to= needs a token to pad with, and this tokenizer has none.")
+    return token
