@@ -13,6 +13,7 @@ from convert.config.settings import Sampling
 from convert.console.progress import Progress
 from convert.families.family import Checkpoint
 from convert.files.disk import Json
+from convert.model.aside import Cores, aside
 from convert.model.weights import Model
 from convert.sources.checkpoint import read_stored, unwrapped
 from convert.stages.adapt import adapt
@@ -26,7 +27,7 @@ from convert.stages.recognise import Hints, recognise
 from convert.stages.remap import remap_to_book
 from convert.stages.sample import sample
 from convert.stages.validate import validate, validate_source
-from convert.stages.verify import HEAD_COUNTS, verify
+from convert.stages.verify import verify
 
 
 def prepare(recipe: Recipe, progress: Progress) -> Plan:
@@ -65,23 +66,25 @@ def read_source(recipe: Recipe) -> Checkpoint:
 def build(recipe: Recipe, plan: Plan, device: Device, destination: Destination, progress: Progress) -> Manifest:
     settings = recipe.settings
     written = emit(recipe, plan, destination, progress)
-    with progress.stage("checksums"):
-        manifest = describe(recipe, plan, written)
-    if settings.verify or plan.approximations:
-        with progress.stage("verify", recipe.eval_file.stat().st_size if recipe.eval_file else None) as advance:
-            manifest = replace(manifest, verification=verify(plan, written, device, advance))
-    if plan.source.heads_were_typed and HEAD_COUNTS not in (manifest.verification or {}).get("compared", ()):
-        manifest.assumed.append(f"the model has {plan.source.spec.n_heads} attention heads, which nothing confirmed")
-    if settings.sample.max_new_tokens:
-        manifest = replace(manifest, sample=take_sample(written, settings.sample, device, progress))
+    with aside(partial(take_sample, written, settings.sample, device, progress), device) as sampled:
+        verification = None
+        if settings.verify or plan.approximations:
+            with progress.stage("verify", recipe.eval_file.stat().st_size if recipe.eval_file else None) as advance:
+                verification = verify(plan, written, device, advance)
+        with progress.stage("checksums"):
+            manifest = describe(recipe, plan, written, verification)
+        manifest = replace(manifest, sample=sampled())
     with progress.stage("publish"):
-        return publish(recipe, manifest, written, destination)
+        publish(recipe, manifest, written, destination)
+    return manifest
 
 
-def take_sample(written: Written, sampling: Sampling, device: Device, progress: Progress) -> Json:
+def take_sample(written: Written, sampling: Sampling, device: Device, progress: Progress, cores: Cores) -> Json | None:
+    if not sampling.max_new_tokens:
+        return None
     with progress.stage("sample", sampling.max_new_tokens) as advance:
         checkpoint = recognise(unwrapped(written.stored))
-        return sample(checkpoint.layout, to_model(checkpoint), written, sampling, device, advance)
+        return sample(checkpoint.layout, to_model(checkpoint), written, sampling, device, advance, cores)
 
 
 def to_model(checkpoint: Checkpoint) -> Model:

@@ -132,10 +132,11 @@ def test_a_tokenizer_that_is_out_of_reach_is_left_out_and_tried_again(sequel, ca
 
 
 def test_keeping_wide_norms_is_another_artifact_than_rounding_them(sequel, capsys):
-    folder = converted()
+    named = "tokenizer=tokenizer-reasoning.json"
+    folder = converted(named)
     assert_same_logits(in_float32(card_names(folder)["model"]), in_float32(sequel))
-    converted()
-    converted("dtype=bfloat16")
+    converted(named)
+    converted(named, "dtype=bfloat16")
     assert [line[:2] for line in capsys.readouterr().err.splitlines() if "thinker" in line] == ["Bu", "Up", "Bu"]
 
 

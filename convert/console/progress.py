@@ -1,9 +1,11 @@
 """Times the stages, and shows them: a bar on a terminal, plain lines in a log."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from convert.console.text import say
 
@@ -11,9 +13,12 @@ Advance = Callable[[int], None]
 
 
 class Progress:
-    def __init__(self) -> None:
-        self._started = time.perf_counter()
+    """Two stages may run at once, each in its own thread."""
+
+    def __init__(self, is_shown: bool = True) -> None:
+        self._started, self._lock, self._is_shown = time.perf_counter(), threading.Lock(), is_shown
         self._seconds: dict[str, float] = {}
+        self._bars: Any = None
 
     def seconds(self) -> dict[str, float]:
         return self._seconds | {"total": time.perf_counter() - self._started}
@@ -21,22 +26,33 @@ class Progress:
     @contextmanager
     def stage(self, name: str, total: int | None = None) -> Iterator[Advance]:
         started = time.perf_counter()
-        with _bar(name, total) if sys.stderr.isatty() else _line(name) as advance:
+        with self._bar(name, total) if self._is_shown and sys.stderr.isatty() else self._line(name) as advance:
             yield advance
         self._seconds[name] = self._seconds.get(name, 0) + time.perf_counter() - started
 
+    @contextmanager
+    def _line(self, name: str) -> Iterator[Advance]:
+        if self._is_shown:
+            with self._lock:
+                say(f"{name}...")
+        yield lambda _: None
 
-@contextmanager
-def _line(name: str) -> Iterator[Advance]:
-    say(f"{name}...")
-    yield lambda _: None
+    @contextmanager
+    def _bar(self, name: str, total: int | None) -> Iterator[Advance]:
+        from rich.console import Console
+        from rich.progress import Progress as Bars
 
-
-@contextmanager
-def _bar(name: str, total: int | None) -> Iterator[Advance]:
-    from rich.console import Console
-    from rich.progress import Progress as Bars
-
-    with Bars(console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=5) as bars:
-        task = bars.add_task(name, total=total)
-        yield lambda amount: bars.advance(task, amount)
+        with self._lock:
+            if not self._bars or not self._bars.tasks:
+                self._bars = Bars(
+                    console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=5
+                )
+                self._bars.start()
+            task = self._bars.add_task(name, total=total)
+        try:
+            yield lambda amount: self._bars.advance(task, amount)
+        finally:
+            with self._lock:
+                self._bars.remove_task(task)
+                if not self._bars.tasks:
+                    self._bars.stop()

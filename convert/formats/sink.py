@@ -28,10 +28,10 @@ SYNC_EVERY_BYTES = 256 * 2**20
 class Sink:
     """Gathers what it is given into page-aligned buffers, which one thread hashes while another writes them."""
 
-    def __init__(self, file: FileIO, threads: list[ThreadPoolExecutor]) -> None:
+    def __init__(self, file: FileIO, threads: list[ThreadPoolExecutor], hashes: bool) -> None:
         self._file, (self._hasher, self._writer, self._syncer) = file, threads
-        self._sha256, self._fingerprint = hashlib.sha256(), hash_cache.new_fingerprint()
-        self._in_use: deque[tuple[memoryview, Future[None], Future[None]]] = deque()
+        self._hashes, self._sha256, self._fingerprint = hashes, hashlib.sha256(), hash_cache.new_fingerprint()
+        self._in_use: deque[tuple[memoryview, list[Future[None]]]] = deque()
         self._syncs: list[Future[None]] = []
         self._buffer, self._size = _new_buffer(), 0
 
@@ -54,28 +54,32 @@ class Sink:
     def flush(self) -> None:
         """zipfile asks for it. All is written by `finish`."""
 
-    def finish(self) -> Digest:
+    def finish(self) -> Digest | None:
         self._send(self._buffer[: self._size % BUFFER_BYTES])
         while self._in_use:
             self._oldest()
         os.fsync(self._file.fileno())
         for sync in self._syncs:
             sync.result()
+        if not self._hashes:
+            return None
         if self._size >= hash_cache.SMALLEST_BYTES:
             hash_cache.remember(self._fingerprint.hexdigest(), self._size, self._sha256.hexdigest())
         return Digest(sha256=self._sha256.hexdigest(), size=self._size)
 
     def _send(self, data: memoryview) -> None:
-        self._fingerprint.update(data)
-        self._in_use.append(
-            (data, self._hasher.submit(self._sha256.update, data), self._writer.submit(self._put, data))
-        )
+        work = [self._writer.submit(self._put, data)]
+        if self._hashes:
+            work.append(self._hasher.submit(self._sha256.update, data))
+            self._fingerprint.update(data)
+        self._in_use.append((data, work))
         if self._size // SYNC_EVERY_BYTES > len(self._syncs):
             self._syncs.append(self._syncer.submit(os.fsync, self._file.fileno()))
 
     def _oldest(self) -> memoryview:
-        buffer, hashed, written = self._in_use.popleft()
-        hashed.result(), written.result()
+        buffer, work = self._in_use.popleft()
+        for part in work:
+            part.result()
         return buffer
 
     def _put(self, data: memoryview) -> None:
@@ -87,12 +91,12 @@ class Sink:
 
 @contextmanager
 def create(path: Path, is_read_back: bool) -> Iterator[Sink]:
-    """Filling the page cache costs a core, and pays only if the file is read again."""
+    """Filling the page cache costs a core, and pays only if the file is read again. Its hash can then wait, too."""
     with FileIO(path, "x") as file:
         threads = [ThreadPoolExecutor(1) for _ in range(3)]
         _bypass_cache(file, not is_read_back)
         try:
-            yield Sink(file, threads)
+            yield Sink(file, threads, hashes=not is_read_back)
         finally:
             for thread in threads:
                 thread.shutdown(cancel_futures=True)

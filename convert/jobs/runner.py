@@ -6,6 +6,7 @@ import time
 import traceback
 from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
 
 from convert.artifact.destination import Destination
 from convert.artifact.manifest import Manifest
@@ -44,13 +45,14 @@ def _reuse(recipe: Recipe, destination: Destination, progress: Progress) -> Resu
     if manifest is None:
         return None
     if settings.sample.max_new_tokens and (manifest.sample or {}).get("settings") != asdict(settings.sample):
+        from convert.model.aside import aside
         from convert.model.devices import choose_device
         from convert.pipeline import take_sample
         from convert.stages.emit import Written
 
-        sample = take_sample(
-            Written(destination.path, manifest.files), settings.sample, choose_device(settings.device), progress
-        )
+        written, device = Written(destination.path, manifest.files), choose_device(settings.device)
+        with aside(partial(take_sample, written, settings.sample, device, progress), device) as sampled:
+            sample = sampled()
         manifest = replace(manifest, sample=sample)
         destination.update_manifest(manifest)
     return _result(UP_TO_DATE, settings, destination, manifest, progress)

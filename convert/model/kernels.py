@@ -18,7 +18,7 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
         return F.linear(x, weight)
     if x.numel() == x.shape[-1] and weight.is_contiguous() and len(weight) >= STREAMS:
         return _one_row(x.reshape(1, -1), weight).view(*x.shape[:-1], -1)
-    if weight.is_contiguous() and torch.backends.mkldnn.enabled:
+    if weight.is_contiguous():
         # With few rows, oneDNN is twice as fast as the BLAS behind dense tensors.
         return F.linear(x.to_mkldnn(), weight).to_dense()
     return F.linear(x, weight)
@@ -50,7 +50,14 @@ def kernels_for(rows: int) -> Iterator[None]:
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """Whatever the caller has set: no TF32, no autocast."""
+    """For inference, whatever the caller has set: no TF32, no autocast."""
+    with without_tf32(), torch.inference_mode(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """In the whole process."""
     backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     with ExitStack() as stack:
         for backend in backends:
@@ -61,5 +68,4 @@ def full_precision(device: torch.device) -> Iterator[None]:
                     setattr, backend, "fp32_precision", "none" if backend.fp32_precision == chosen else chosen
                 )
                 backend.fp32_precision = "ieee"
-        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-            yield
+        yield

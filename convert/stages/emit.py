@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +26,11 @@ class Written:
     """An artifact's files, read back once for both verification and the sample."""
 
     folder: Path
-    files: dict[str, Digest]
+    files: Mapping[str, Digest | None]  # None where the hash is still being computed.
+
+    @property
+    def unhashed(self) -> list[str]:
+        return [name for name, digest in self.files.items() if digest is None]
 
     @cached_property
     def repo(self) -> Repo:
@@ -61,4 +66,6 @@ def emit(recipe: Recipe, plan: Plan, destination: Destination, progress: Progres
         for name, content in plan.small_files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
-    return Written(folder, files | recipe.digests.of(folder, plan.small_files))
+    written = Written(folder, files | dict.fromkeys(plan.small_files))
+    recipe.digests.begin(folder, [name for name in plan.shards if name in written.unhashed])
+    return written

@@ -11,6 +11,7 @@ from convert.console.text import say
 from convert.errors import is_out_of_memory
 from convert.files.disk import Json
 from convert.layouts.layout import Layout
+from convert.model.aside import Cores
 from convert.model.decoder import Decoder
 from convert.model.devices import CPU
 from convert.model.generation import generate
@@ -25,7 +26,13 @@ from convert.text.tokenizer.reader import Tokenizer
 
 
 def sample(
-    layout: Layout, model: Model, written: Written, sampling: Sampling, device: torch.device, advance: Advance
+    layout: Layout,
+    model: Model,
+    written: Written,
+    sampling: Sampling,
+    device: torch.device,
+    advance: Advance,
+    cores: Cores,
 ) -> Json:
     """The settings with the text, or with the reason why there is none."""
     try:
@@ -39,7 +46,7 @@ def sample(
         return {"settings": asdict(sampling), "text": None, "skipped": str(reason)}
 
     def text_on(device: torch.device) -> str:
-        with for_inference(model, device) as module:
+        with for_inference(model, device, cores) as module:
             if model.spec.labels:
                 return _classes(module, prompt[: model.spec.context_length], model.spec.labels, device)
             new = generate(module, prompt, sampling, tokenizer.size, tokenizer.stop_ids, device, advance)

@@ -18,12 +18,18 @@ def block_workers() -> Iterator[ThreadPoolExecutor]:
     reuse_blocks()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    pool = ThreadPoolExecutor(min(threads, MAX_WORKERS))
+    pool = ThreadPoolExecutor(min(threads, MAX_WORKERS), initializer=start_with_threads, initargs=(1,))
     try:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
+
+
+def start_with_threads(count: int) -> None:
+    """For a new thread, whose first call to torch takes the count that any other thread set last."""
+    torch.get_num_threads()
+    torch.set_num_threads(count)
 
 
 def reuse_blocks() -> None:

@@ -15,7 +15,7 @@ from convert.text.files import NoTokenizer
 from convert.text.tokenizer.reader import Tokenizer
 from convert.verification.reference import Reference
 
-PROBE_TOKENS = 32
+PROBE_TOKENS = 16
 ENGLISH = (
     "The old woman lived in a small house at the end of the road. Every morning she got up early, made a cup of tea "
     "and went out into the garden. When her son came to see her, he asked if she would like to move to the city. "

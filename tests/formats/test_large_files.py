@@ -59,7 +59,8 @@ def test_a_sink_writes_and_hashes_what_it_is_given(tmp_path, monkeypatch, sizes,
             file.write(piece)
         digest = file.finish()
     assert path.read_bytes() == b"".join(pieces)
-    assert digest == {"sha256": hashlib.sha256(b"".join(pieces)).hexdigest(), "size": sum(sizes)}
+    expected = {"sha256": hashlib.sha256(b"".join(pieces)).hexdigest(), "size": sum(sizes)}
+    assert digest == (None if is_read_back else expected)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The file is sparse, and the limit is Linux's.")

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convert.tensors import lazy
-from convert.tensors.quantised.encodings import QUANTISED, SEARCHED_Q5_0
+from convert.tensors.quantised.encodings import QUANTISED, SEARCHED_Q5_0, times_16_bit
 from tests.support.commands import ROOT
 
 ENCODINGS = QUANTISED | {"searched q5_0": SEARCHED_Q5_0}
@@ -67,6 +67,13 @@ def test_a_product_from_the_bytes(name):
     encoding, x = ENCODINGS[name], torch.randn(3, 512, generator=torch.manual_seed(0))
     encoded = encoding.encode(torch.randn(7, 512))
     torch.testing.assert_close(encoding.times(x, encoded), x @ encoding.decode(encoded).T, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_product_reads_every_16_bit_value_exactly(dtype):
+    values = torch.arange(2**16).to(torch.uint16).view(dtype)
+    rows = values.nan_to_num(0, 0, 0).view(-1, 64)
+    assert torch.equal(times_16_bit(torch.eye(64), rows), rows.float().T)
 
 
 @pytest.mark.parametrize("name", ENCODINGS)

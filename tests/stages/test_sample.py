@@ -7,6 +7,8 @@ from llms_from_scratch.ch04 import generate_text_simple
 from tokenizers import processors
 
 import convert
+from convert.model import streamed
+from convert.tensors.quantised.encodings import times_16_bit
 from tests.support.models import END, book_model, byte_tokenizer, edit_json, greedy, hf_model, save
 
 PROMPT = "Every effort moves"
@@ -120,3 +122,13 @@ def test_the_tokenizer_config_counts_as_in_transformers(tmp_path, config, has_to
     (source / "tokenizer_config.json").write_text(json.dumps(config))
     prompt = "a <sep> b[PAD]"
     assert convert.load(source)[1].encode(prompt) == transformers.AutoTokenizer.from_pretrained(source).encode(prompt)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_16_bit_matrices_beside_float32_norms_give_the_same_text_through_the_kernel(source, monkeypatch, dtype):
+    settings, calls = {"source": source, "target": "gguf", "dtype": dtype, "force": True}, []
+    decoded = convert.run(**settings).sample
+    monkeypatch.setattr(streamed, "KERNEL_BYTES", 0)
+    monkeypatch.setattr(streamed, "times_16_bit", lambda *arguments: calls.append(1) or times_16_bit(*arguments))
+    assert convert.run(**settings).sample == decoded
+    assert calls

@@ -145,6 +145,6 @@ def test_a_sweep_says_which_one_to_ship(wide, capsys):
     assert re.search(rf"q4_k_m +built +\S+ .B +{rounded[-1]:.2g} ", err)
 
 
-def test_numba_is_imported_only_to_quantise(wide):
+def test_numba_is_imported_only_where_it_gains(wide):
     assert "numba" not in imported(f"source={wide}", "target=gguf", "dtype=float16")
     assert "numba" not in imported(f"source={wide}", "target=gguf", "dtype=q4_k_m", "dry_run=true")

@@ -129,6 +129,6 @@ def test_what_llama_cpp_would_split_differently_is_refused(reason, tmp_path):
 def test_a_large_tokenizer_file_reads_as_a_small_one_does(tmp_path, monkeypatch):
     source, run = converted(tmp_path, llamas_pieces)
     oracle = with_the_older_normalizer(source, [])
-    monkeypatch.setattr("convert.text.tokenizer.definition.LARGE_DEFINITION", 0)
+    monkeypatch.setattr("convert.text.tokenizer.saved.LARGE_BYTES", 0)
     back = convert.load(run().parent)[1]
     assert [back.encode(text) for text in TEXTS] == [oracle.encode(text).ids for text in TEXTS]

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from convert.tensors.encodings import Encoding, dense, is_finite
+from convert.tensors.encodings import Encoding, dense, dtype_name, is_finite
 from convert.tensors.lazy import Lazy, Shape
 
+RUN = 32  # How many values the kernels take at a time.
 SMALLEST_ERROR = 2**-17  # A float16 unit is a multiple of 2**-24, and up to 127 of them make a value.
 
 
@@ -38,12 +39,6 @@ class Quantised(Encoding):
         self._kernels.decode(encoded.contiguous().numpy().ravel(), values.numpy().ravel())
         return values
 
-    def times(self, x: Tensor, rows: Tensor) -> Tensor:
-        """F.linear, for so few vectors that decoding the rows first would take longer."""
-        y = np.empty((len(x), len(rows)), np.float32)
-        self._kernels.times(rows.contiguous().numpy(), x.contiguous().numpy(), y)
-        return torch.from_numpy(y)
-
     def is_finite(self, block: Tensor, encoded: Tensor) -> bool:
         units = encoded.view(-1, self.block_bytes)[:, slice(*self.units)]
         return is_finite(block) and is_finite(units.view(torch.float16))
@@ -66,11 +61,28 @@ class Quantised(Encoding):
             relative = np.nan_to_num(gains / np.median(gains), nan=1)
         return np.square(relative.clip(1, 100))  # A small gain often tames a huge input, so it counts as a usual one.
 
+    def times(self, x: Tensor, rows: Tensor) -> Tensor:
+        return _times(self._kernels, x, rows)
+
     @cached_property
     def _kernels(self) -> Any:
         from convert.tensors.quantised.unpacking import kernels
 
         return kernels(self.name, self.block, self.block_bytes)
+
+
+def times_16_bit(x: Tensor, rows: Tensor) -> Tensor:
+    """In float32. The rows' length is a multiple of RUN."""
+    from convert.tensors.quantised.unpacking import kernels
+
+    return _times(kernels(dtype_name(rows.dtype), RUN, RUN), x, rows.view(torch.uint16))
+
+
+def _times(kernels: Any, x: Tensor, rows: Tensor) -> Tensor:
+    """F.linear, for so few vectors that decoding the rows first would take longer."""
+    y = np.empty((len(x), len(rows)), np.float32)
+    kernels.times(rows.contiguous().numpy(), x.contiguous().numpy(), y)
+    return torch.from_numpy(y)
 
 
 # Plain rounding misses by half a step, or by a whole one at the end that has a level less. The search may cut

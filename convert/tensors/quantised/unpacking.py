@@ -1,4 +1,4 @@
-"""Quantised rows back into values, or straight into their product with a few vectors."""
+"""Quantised or 16-bit rows back into values, or straight into their product with a few vectors."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from convert.tensors.quantised.vectors import (
     LANES,
     Array,
     Vector,
+    from_bits,
     greatest,
     inlined,
     kernel,
@@ -16,15 +17,17 @@ from convert.tensors.quantised.vectors import (
     load,
     magnitude,
     multiply_add,
+    smaller,
     store,
     total,
+    with_sign,
     zeros,
 )
 
 FLOAT16S = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 COUNTING = np.arange(LANES, dtype=np.uint8)
-Q8_0, Q4_0, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K = range(7)
-NAMES = ("q8_0", "q4_0", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k")
+Q8_0, Q4_0, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, FLOAT16, BFLOAT16 = range(9)
+NAMES = ("q8_0", "q4_0", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k", "float16", "bfloat16")
 
 
 @inlined
@@ -52,8 +55,19 @@ def _bits(data: Array, at: int, first: int, bits: int, run: int) -> Vector:
 
 
 @inlined
+def _widened(bits: Vector) -> Vector:
+    """Float16s, without the instruction that some CPUs lack, and without a subnormal float32, which is slow."""
+    normal = from_bits((bits & 0x7FFF) << 13 | 224 << 23) * 2.0**-112
+    return with_sign(smaller(normal, normal * 2 - 2.0**-14), from_bits(bits << 16))
+
+
+@inlined
 def _sixteen(kind: int, data: Array, at: int, first: int) -> Vector:
     """The values from the first, in a block that starts here."""
+    if kind == FLOAT16:
+        return _widened(load(data, at + first))
+    if kind == BFLOAT16:
+        return from_bits(load(data, at + first) << 16)
     if kind == Q8_0:
         return ((load(data, at + 2 + first) ^ 128) - 128) * _float16(data, at)
     if kind == Q4_0:

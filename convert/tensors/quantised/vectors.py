@@ -45,13 +45,12 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, vect
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """From a dense array of float32s or of bytes, as if it were flat."""
+    """From a dense array of float32s or of narrower whole numbers, as if it were flat."""
     is_float = array.dtype == types.float32
+    stored = FLOATS.lowered if is_float else ir.VectorType(ir.IntType(array.dtype.bitwidth), LANES)
 
     def code(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        found = builder.load(
-            _address(context, builder, array, values[0], values[1], FLOATS.lowered if is_float else BYTES), align=1
-        )
+        found = builder.load(_address(context, builder, array, values[0], values[1], stored), align=1)
         return found if is_float else builder.zext(found, INTEGERS.lowered)
 
     return (FLOATS if is_float else INTEGERS)(array, types.intp), code
@@ -68,6 +67,11 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         builder.store(value, _address(context, builder, array, values[0], values[1], value.type), align=1)
 
     return types.none(array, types.intp, FLOATS), code
+
+
+@intrinsic
+def from_bits(_: Any, vector: Any) -> Any:
+    return FLOATS(INTEGERS), lambda _, builder, __, values: builder.bitcast(values[0], FLOATS.lowered)
 
 
 def _spread(context: Any, builder: Any, value: Any, given: Any, wanted: VectorType) -> Any:

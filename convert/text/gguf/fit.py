@@ -66,7 +66,7 @@ def check_options(definition: Json) -> None:
         if definition["model"][option]:
             raise refusal(f"llama.cpp does not honour its {option}")
     if not all(isinstance(merge, str) for merge in definition["model"]["merges"]):
-        raise refusal("one of its merges holds a space")
+        raise refusal("one of its merges holds a space, or begins with #version")
     for token in definition["added_tokens"]:
         for flag in ("lstrip", "rstrip", "single_word"):
             if token[flag]:

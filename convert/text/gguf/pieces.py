@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import tokenizers
 
 from convert.files.disk import Json
@@ -95,36 +96,35 @@ def is_left_to_merges(added: Json, vocabulary: dict[str, int]) -> bool:
 
 def scores(definition: Json, runs: list[Json], vocab_size: int) -> list[float]:
     """From the merges' ranks. Tokens whose merges take turns had one score, and get one again."""
-    model, spans = definition["model"], dict[str, tuple[int, int]]()
+    model = definition["model"]
     if not model["byte_fallback"] or not BYTES.keys() <= model["vocab"].keys():
         raise refusal(OTHER_KIND)
     if model["ignore_merges"]:
         raise refusal("with ignore_merges=true, it takes whole what llama.cpp would merge")
-    for rank, merge in enumerate(model["merges"]):
-        token = merge.replace(" ", "")
-        spans[token] = spans.get(token, (rank,))[0], rank
-    by_token, score, end = {}, 0.0, -1
-    for token, (first, last) in spans.items():
-        score, end = score - (first > end), max(end, last)
-        by_token[token] = score
+    vocabulary, found = model["vocab"], np.zeros(max(vocab_size, *model["vocab"].values()) + 1, np.float32)
+    made = np.fromiter((vocabulary[merge.replace(" ", "")] for merge in model["merges"]), np.int64)  # By rank.
+    ranks, last = np.arange(len(made)), np.zeros(len(found), np.int64)
+    np.maximum.at(last, made, ranks)
+    ends_a_turn = np.maximum.accumulate(last[made]) == ranks
+    found[:] = -len(made) - 1
+    found[made] = ends_a_turn - np.cumsum(ends_a_turn) - 1
     # What is cut out before any merge goes before them all.
-    whole = [added["content"] for added in runs if added["normalized"] or SPACE not in added["content"]]
-    by_token |= dict.fromkeys(whole, 0.0)
-    _check_splits(definition, set(whole))
-    found = [score - 1] * vocab_size
-    for token, id_ in model["vocab"].items():
-        if token in by_token and id_ < vocab_size:
-            found[id_] = by_token[token]
-    return found
+    whole = {added["content"] for added in runs if added["normalized"] or SPACE not in added["content"]}
+    found[[vocabulary[token] for token in whole]] = 0
+    _check_splits(definition, whole, np.bincount(made, minlength=len(found)).tolist())
+    return found[:vocab_size].tolist()
 
 
-def _check_splits(definition: Json, whole: set[str]) -> None:
+def _check_splits(definition: Json, whole: set[str], merge_counts: list[int]) -> None:
     """llama.cpp joins any two neighbours that spell a token, so each such pair must be a merge."""
-    vocabulary, merges = definition["model"]["vocab"], set(definition["model"]["merges"])
+    vocabulary, merges = definition["model"]["vocab"], None
     whole = whole | {added["content"] for added in definition["added_tokens"] if SPACE not in spelling(added)}
-    for token in vocabulary.keys() - whole - BYTES.keys():
-        for cut in range(1, len(token)):
-            left, right = token[:cut], token[cut:]
-            is_pair = left in vocabulary and right in vocabulary
-            if is_pair and f"{left} {right}" not in merges and whole.isdisjoint((left, right)):
-                raise refusal(f"it has no merge of {left!r} and {right!r}, which llama.cpp would join")
+    for token, id_ in vocabulary.items():
+        cuts = [cut for cut in range(1, len(token)) if token[:cut] in vocabulary and token[cut:] in vocabulary]
+        if len(cuts) == merge_counts[id_] or token in whole or token in BYTES:
+            continue
+        for left, right in ((token[:cut], token[cut:]) for cut in cuts):
+            if whole.isdisjoint((left, right)):
+                merges = merges or set(definition["model"]["merges"])
+                if f"{left} {right}" not in merges:
+                    raise refusal(f"it has no merge of {left!r} and {right!r}, which llama.cpp would join")

@@ -12,8 +12,8 @@ from convert.text.bundle import Bundle, no_tokenizer
 from convert.text.gguf import fit, pieces
 from convert.text.gguf.fit import refusal
 from convert.text.gguf.settings import MOST_STOPS, stop_ids
-from convert.text.tokenizer.definition import with_joined_merges
 from convert.text.tokenizer.reader import Tokenizer
+from convert.text.tokenizer.saved import with_joined_merges
 
 KEY = Keys.Tokenizer
 ROLE_KEYS = {"bos_token": KEY.BOS_ID, "eos_token": KEY.EOS_ID, "unk_token": KEY.UNK_ID, "pad_token": KEY.PAD_ID}
@@ -30,7 +30,7 @@ def vocabulary_metadata(text: Bundle, vocab_size: int) -> dict[str, Any]:
         raise no_tokenizer("A GGUF file holds its tokenizer", text.passed_over)
     if tokenizer is None or tokenizer.pipeline is None or not isinstance((pipeline := tokenizer.pipeline()).model, BPE):
         raise refusal(fit.OTHER_KIND)
-    definition = with_joined_merges(json.loads(pipeline.to_str()))
+    definition = json.loads(with_joined_merges(pipeline.to_str().encode()))
     fit.check_options(definition)
     tokens, types = _tokens(definition, vocab_size)
     if pieces.is_sentencepiece(pipeline):

@@ -1,13 +1,10 @@
 """A tokenizer's whole pipeline in the tokenizers library, whichever files it comes from."""
 
-import codecs
-import json
 import re
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from convert.files.disk import Json
-from convert.tensors.workers import release_freed_memory
 from convert.text.files import (
     DEFINITION,
     MERGES,
@@ -22,8 +19,7 @@ from convert.text.files import (
     damaged,
     parsing,
 )
-from convert.text.privacy import shareable_definition
-from convert.text.tokenizer import bpe
+from convert.text.tokenizer import bpe, saved
 from convert.text.tokenizer.config import GENERIC, TokenizerConfig
 
 END_OF_TEXT = "<|endoftext|>"
@@ -37,7 +33,6 @@ CLASS_ROLES = {
     BERT: {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")},
 }
 NEED_NO_VOCABULARY = ("ByT5Tokenizer", "CanineTokenizer", "PerceiverTokenizer")
-LARGE_DEFINITION = 20 * 2**20  # Gemma's would take 350 MiB to parse as it is saved.
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -49,6 +44,8 @@ def define(files: Files, settings: TokenizerConfig) -> tuple[Tokenizer, str]:
     known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     new = {text: {key: bool(token[key]) for key in TOKEN_FLAGS if key in token} for text, token in added.items()}
     if tokens := [AddedToken(text, **flags) for text, flags in new.items() if text not in known]:
+        if DEFINITION in files and tokenizer is saved.shared(files):
+            tokenizer = saved.fresh(files)
         tokenizer.add_tokens(tokens)  # All at once: each call builds its matcher anew.
     for text, token in added.items():
         if "id" in token and tokenizer.token_to_id(text) != token["id"]:
@@ -56,22 +53,6 @@ def define(files: Files, settings: TokenizerConfig) -> tuple[Tokenizer, str]:
     if DEFINITION not in files:
         _frame(tokenizer, kind, files, settings)
     return tokenizer, kind
-
-
-def with_joined_merges(definition: Json) -> Json:
-    """Each merge as "left right", which GGUF wants, and which tokenizers parses in half the memory."""
-    match definition:
-        case {"model": {"merges": list(merges)}} if all(map(_can_be_joined, merges)):
-            for rank, pair in enumerate(merges):
-                merges[rank] = " ".join(pair)
-    return definition
-
-
-def _can_be_joined(merge: object) -> bool:
-    match merge:
-        case [str(left), str(right)]:
-            return " " not in left + right and not left.startswith("#version")  # tokenizers would skip that line.
-    return False
 
 
 def holds_ranks(files: Files) -> bool:
@@ -109,23 +90,15 @@ def _pipeline(files: Files, settings: TokenizerConfig) -> tuple[Tokenizer, str]:
 
 
 def _saved(files: Files, settings: TokenizerConfig) -> tuple[Tokenizer, str]:
-    with parsing(files, DEFINITION):
-        content = shareable_definition(files.read(DEFINITION)).removeprefix(codecs.BOM_UTF8)
-        if len(content) > LARGE_DEFINITION:
-            content = re.sub(rb"\n +", b"\n", content)
-            content = json.dumps(with_joined_merges(json.loads(content))).encode()
-            release_freed_memory()
-        tokenizer = Tokenizer.from_buffer(content)
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    if isinstance(tokenizer.model, models.BPE):
-        tokenizer.model.dropout = None  # For training: it splits a text differently each time.
+    tokenizer = saved.shared(files)
     # A model type's class keeps only the vocabulary, and makes nonsense of any but a byte-level one.
     is_byte_level = isinstance(tokenizer.model, models.BPE) and isinstance(tokenizer.decoder, decoders.ByteLevel)
     kind = settings.kind or (settings.automatic_class if is_byte_level else None) or GENERIC
-    splitter = tokenizer.pre_tokenizer
-    if kind != GENERIC and isinstance(splitter, pre_tokenizers.ByteLevel) and "add_prefix_space" in settings.options:
-        splitter.add_prefix_space = bool(settings.options["add_prefix_space"])
+    splitter, prefix = tokenizer.pre_tokenizer, bool(settings.options.get("add_prefix_space"))
+    is_set = kind != GENERIC and "add_prefix_space" in settings.options
+    if is_set and isinstance(splitter, pre_tokenizers.ByteLevel) and splitter.add_prefix_space != prefix:
+        tokenizer = saved.fresh(files)
+        tokenizer.pre_tokenizer.add_prefix_space = prefix
     return tokenizer, kind
 
 
