@@ -20,6 +20,7 @@ from convert.config.settings import Settings
 from convert.console.text import say
 from convert.errors import ConvertError, first_line, report
 from convert.files.disk import Json
+from convert.jobs.prefetch import Prefetcher
 from convert.jobs.result import FAILED, failure
 from convert.jobs.sweep_task import SweepTask
 
@@ -42,11 +43,12 @@ def run_sweep(overrides: list[str], config_name: str) -> list[Json]:
 
 
 def _launch(config: DictConfig, jobs: list[Job]) -> list[Json]:
-    # A cluster's nodes share the working directory with us, but not /tmp.
-    on_cluster = "submitit" in config.hydra.runtime.choices["hydra/launcher"]
+    launcher = config.hydra.runtime.choices["hydra/launcher"]
+    on_cluster = "submitit" in launcher  # Its nodes share the working directory with us, but not /tmp.
     scratch = Path(tempfile.mkdtemp(prefix=".sweep-", dir="." if on_cluster else None)).resolve()
     _work_in(scratch, config)
-    task, lost = SweepTask(scratch, jobs), None
+    prefetcher = Prefetcher(jobs) if launcher == "basic" else None  # The others run several jobs at once.
+    task, lost = SweepTask(scratch, jobs, prefetcher), None
     try:
         try:
             launch(config, task, [job.overrides for job in jobs])
@@ -54,6 +56,8 @@ def _launch(config: DictConfig, jobs: list[Job]) -> list[Json]:
             lost = f"The launcher returned no result: {first_line(error)}\nIts files are in {scratch}."
         return task.outcomes(lost)
     finally:
+        if prefetcher:
+            prefetcher.close()
         if not lost:
             shutil.rmtree(scratch, ignore_errors=True)
         for out in {job.settings.out for job in jobs if job.settings and not job.settings.dry_run}:

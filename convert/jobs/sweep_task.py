@@ -13,6 +13,7 @@ from convert.config.jobs import Job
 from convert.config.search import searching, user_folders
 from convert.console.text import say
 from convert.files.disk import Json, json_bytes, read_json
+from convert.jobs.prefetch import Prefetcher
 from convert.jobs.result import failure
 from convert.jobs.runner import attempt
 
@@ -20,9 +21,10 @@ from convert.jobs.runner import attempt
 class SweepTask:
     """Leaves each outcome in a file, which survives a launcher that loses another job."""
 
-    def __init__(self, scratch: Path, jobs: list[Job]) -> None:
+    def __init__(self, scratch: Path, jobs: list[Job], prefetcher: Prefetcher | None) -> None:
         # A worker is another process, so the search path travels with the task.
         self._scratch, self._jobs, self._folders = scratch, jobs, user_folders()
+        self._prefetcher = prefetcher
 
     def __call__(self, _: DictConfig) -> None:
         """Runs the settings that were checked before the sweep began, not the launcher's later composition."""
@@ -31,6 +33,8 @@ class SweepTask:
         assert job.settings
         say(f"[{number + 1}/{len(self._jobs)}] {job.label}")
         with searching(self._folders), _interrupted_when_gone(self._scratch):
+            if self._prefetcher:
+                self._prefetcher.wait_for(number)
             outcome = attempt(job.label, job.settings, in_sweep=True)
         (self._scratch / f"{number}.part").write_bytes(json_bytes(outcome))
         (self._scratch / f"{number}.part").replace(self._scratch / f"{number}.json")

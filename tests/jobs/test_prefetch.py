@@ -1,0 +1,96 @@
+import json
+import threading
+
+import pytest
+
+from convert import pipeline
+from convert.__main__ import main
+from convert.jobs import prefetch
+from tests.support.hub import REPO, Fault
+
+NAMES = ("a", "b", "c")
+SOURCES = "source=" + ",".join(f"hf://{REPO}/tree/main/{name}" for name in NAMES)
+
+
+@pytest.fixture
+def three(hub):
+    hub.files = {
+        f"{folder}/{name}": content + b" " * (number * name.endswith("config.json"))
+        for number, folder in enumerate(NAMES)
+        for name, content in hub.files.items()
+    }
+    return hub
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """An event for each source, set when its download has ended."""
+    events, fetch_all = {name: threading.Event() for name in NAMES}, prefetch.fetch_all
+
+    def watched(recipe, advance):
+        try:
+            fetch_all(recipe, advance)
+        finally:
+            events[recipe.source.repo.folder.name].set()
+
+    monkeypatch.setattr(prefetch, "fetch_all", watched)
+    return events
+
+
+def statuses(capsys):
+    return [outcome["status"] for outcome in json.loads(capsys.readouterr().out)]
+
+
+def test_the_next_model_and_no_later_one_downloads_during_a_conversion(three, fetched, monkeypatch, capsys):
+    build, seen = pipeline.build, []
+
+    def waiting_build(*arguments):
+        assert fetched[NAMES[min(len(seen) + 1, 2)]].wait(20)
+        seen.append([name for name, event in fetched.items() if event.is_set()])
+        return build(*arguments)
+
+    monkeypatch.setattr(pipeline, "build", waiting_build)
+    assert main(["-m", SOURCES]) == 0
+    assert seen == [["a", "b"], ["a", "b", "c"], ["a", "b", "c"]]
+    assert statuses(capsys) == ["built"] * 3
+
+
+@pytest.mark.parametrize("setting", ["dry_run=true", "device=cuda:99", "n_heads=7"])
+def test_a_job_that_would_download_nothing_is_not_fetched_for(three, setting):
+    main(["-m", SOURCES, setting])
+    assert not [line for line in three.requests if line.startswith("GET") and line.endswith(".safetensors")]
+
+
+def test_a_fault_in_the_next_job_is_that_jobs_alone(three, capsys):
+    three.faults.append(Fault("/b/model.safetensors$", 403))
+    three.files["c/config.json"] = b"{"
+    assert main(["-m", SOURCES]) == 1
+    built, refused, damaged = json.loads(capsys.readouterr().out)
+    assert built["status"] == "built"
+    assert "refused access" in refused["reason"]
+    assert "config.json" in damaged["reason"]
+
+
+def test_an_interrupted_sweep_stops_its_download(three, monkeypatch):
+    started, ended, stopped = threading.Event(), threading.Event(), []
+
+    def endless(recipe, advance):
+        started.set()
+        try:
+            while not ended.wait(0.01):
+                advance(1)
+        finally:
+            stopped.append(recipe)
+
+    def interrupt(*_):
+        assert started.wait(20)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(prefetch, "fetch_all", endless)
+    monkeypatch.setattr(prefetch, "Progress", lambda is_shown=True: interrupt() if is_shown else pipeline.Progress())
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            main(["-m", SOURCES])
+        assert len(stopped) == 1
+    finally:
+        ended.set()
