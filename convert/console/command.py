@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from convert.allocator import limit_kept_memory
 from convert.console.text import print_json, say
 from convert.errors import describe
 
@@ -17,6 +18,7 @@ def run_and_exit(main: Callable[[list[str]], int]) -> NoReturn:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     # Collecting among torch's objects, as they are imported and again at exit, takes half a second.
     gc.set_threshold(1_000_000)
+    limit_kept_memory()
     status = main(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

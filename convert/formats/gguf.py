@@ -42,10 +42,16 @@ def payload(tensors: Mapping[str, Encoded]) -> Iterable[Encoded]:
     return tensors.values()
 
 
+def packed(metadata: Json) -> dict[str, bytes]:
+    """As `write` takes it. A vocabulary is then a fifth of its size as a list."""
+    kinds = {key: KINDS[type(value)] for key, value in metadata.items()}
+    return {key: struct.pack("<I", kind) + _packed(metadata[key], kind) for key, kind in kinds.items()}
+
+
 def write(sink: Sink, tensors: Mapping[str, Encoded], blocks: Blocks, metadata: Json) -> None:
     header, offset = bytearray(struct.pack("<IIQQ", GGUF_MAGIC, GGUF_VERSION, len(tensors), len(metadata))), 0
     for key, value in metadata.items():
-        header += _text(key) + struct.pack("<I", KINDS[type(value)]) + _packed(value, KINDS[type(value)])
+        header += _text(key) + value
     for name, tensor in tensors.items():
         shape, kind = tensor.values.shape, GGMLQuantizationType[TYPES[tensor.encoding.name]]
         header += _text(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], kind, offset)

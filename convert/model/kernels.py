@@ -10,6 +10,7 @@ from torch import Tensor
 
 HAS_X86_KERNELS = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 STREAMS = 4
+ROWS_STEP = 8
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
@@ -18,10 +19,15 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
         return F.linear(x, weight)
     if x.numel() == x.shape[-1] and weight.is_contiguous() and len(weight) >= STREAMS:
         return _one_row(x.reshape(1, -1), weight).view(*x.shape[:-1], -1)
-    if weight.is_contiguous():
-        # With few rows, oneDNN is twice as fast as the BLAS behind dense tensors.
-        return F.linear(x.to_mkldnn(), weight).to_dense()
-    return F.linear(x, weight)
+    return _through_onednn(x, weight) if weight.is_contiguous() else F.linear(x, weight)
+
+
+def _through_onednn(x: Tensor, weight: Tensor) -> Tensor:
+    """With few rows, it is twice as fast as the BLAS behind dense tensors."""
+    rows = x.flatten(0, -2)
+    # It keeps a kernel for each shape that it meets, and every expert gets another number of rows.
+    padded = F.pad(rows, (0, 0, 0, missing)) if (missing := -len(rows) % ROWS_STEP) else rows
+    return F.linear(padded.to_mkldnn(), weight).to_dense()[: len(rows)].view(*x.shape[:-1], -1)
 
 
 def _one_row(x: Tensor, weight: Tensor) -> Tensor:

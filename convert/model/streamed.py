@@ -16,7 +16,7 @@ from convert.tensors.lazy import Lazy, Packed, common_dtype
 from convert.tensors.quantised.encodings import RUN, times_16_bit
 from convert.tensors.workers import MAX_WORKERS, block_workers
 
-FEW_TOKENS = 4
+FEW_TOKENS = 8
 SHARE_VALUES = 2**20  # A smaller share takes less time than handing it over.
 KERNEL_BYTES = 2**19  # A model without such a matrix would not win back the import of numba.
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from convert.allocator import release_freed_memory
 from convert.artifact.destination import Destination
 from convert.artifact.plan import Plan
 from convert.artifact.recipe import Recipe
@@ -18,7 +19,6 @@ from convert.formats.stored import Stored
 from convert.sources.checkpoint import read_raw
 from convert.sources.repo import LocalRepo, Repo
 from convert.sources.source import Source
-from convert.tensors.workers import release_freed_memory
 
 
 @dataclass
@@ -66,6 +66,7 @@ def emit(recipe: Recipe, plan: Plan, destination: Destination, progress: Progres
         for name, content in plan.small_files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
+    release_freed_memory()
     written = Written(folder, files | dict.fromkeys(plan.small_files))
     recipe.digests.begin(folder, [name for name in plan.shards if name in written.unhashed])
     return written

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import torch
 
+from convert.allocator import release_freed_memory
 from convert.artifact.plan import Plan
 from convert.console.progress import Advance
 from convert.errors import ConvertError
@@ -38,6 +39,7 @@ def verify(plan: Plan, written: Written, device: torch.device, advance: Advance)
     if tokenizer:
         _compare_tokenizers(plan, written)
         compared.append("the tokenizer")
+        release_freed_memory()
 
     with full_precision(device), block_workers() as pool:
         weights = Weights(checkpoint.tensors, device, pool.map, plan.precision, checkpoint.updates)
@@ -47,10 +49,12 @@ def verify(plan: Plan, written: Written, device: torch.device, advance: Advance)
         artifact = unquantised = Reference.of(layout, config, Weights(tensors, device, pool.map))
         if plan.is_quantised:
             compare_with_plan(plan.tensors, tensors, pool.map)
+            release_freed_memory()
             planned = {name: tensor.values for name, tensor in plan.tensors.items()}
             unquantised = Reference.of(layout, config, Weights(planned, device, pool.map))
         tokens = probe(replace(spec, context_length=plan.model.spec.context_length))
         result = compare_states(source, unquantised, tokens, plan.model.is_logit_shifted)
+        release_freed_memory()
         compare_rows(source, unquantised)
         can_count_heads = checkpoint.heads_were_typed and not spec.labels
         if tokenizer and can_count_heads and check_head_count(source.unrounded(), spec, tokenizer):
@@ -83,8 +87,8 @@ def _cost(plan: Plan, source: Reference, artifact: Reference, seeded: Probe, adv
 
     if tokenizer:
         texts = passages(path, advance) if path else [TEXT]
-        if cost := divergence(source, artifact, windows(texts, tokenizer, spec), spec.vocab_size):
+        if cost := divergence(source, artifact, windows(texts, tokenizer, spec)):
             return cost | {"text": "eval_text" if path else "English"}
     if path:
         raise ConvertError(f"The model's tokenizer makes no tokens of eval_text={path}.")
-    return (divergence(source, artifact, [seeded], spec.vocab_size) or {}) | {"text": "random ids"}
+    return (divergence(source, artifact, [seeded]) or {}) | {"text": "random ids"}

@@ -30,6 +30,8 @@ CHAT_LINES = [f"llama-completion -m {WEIGHTS} --jinja  # To chat."]
 
 
 def complete(plan: Plan) -> Plan:
+    from convert.formats.gguf import packed  # Only this target pays for importing the gguf package.
+
     plan = _quantised(plan) if plan.is_quantised else plan
     text, context, metadata = plan.text, plan.model.spec.context_length, _metadata(plan)
     needs = _needs_newer_ollama(plan, metadata)
@@ -46,7 +48,8 @@ def complete(plan: Plan) -> Plan:
     return replace(
         plan,
         weights_file=WEIGHTS,
-        metadata=metadata,
+        metadata=packed(metadata),
+        text=replace(text, files={}),  # They do not ship, and Gemma's take 32 MiB.
         files=files,
         left_out=[*plan.left_out, *left_out],
         notes=[*plan.notes, *modelfile_notes(text), *needs, *_wider_window(plan)],
@@ -60,7 +63,6 @@ def as_shipped(text: Bundle) -> Tokenizer:
 
 
 def _metadata(plan: Plan) -> Json:
-    # Only this target pays for importing the gguf package.
     from gguf import GGML_QUANT_VERSION, Keys, LlamaFileType
 
     from convert.text.gguf.vocabulary import vocabulary_metadata

@@ -1,7 +1,5 @@
-"""Threads for work that comes in blocks, and two hints on their memory to glibc's allocator."""
+"""Threads for work that comes in blocks."""
 
-import ctypes
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -33,11 +31,5 @@ def start_with_threads(count: int) -> None:
 
 
 def reuse_blocks() -> None:
-    """Once it has freed this much at once, it reuses blocks' memory instead of asking the kernel for fresh pages."""
+    """Once glibc has freed this much at once, it reuses blocks' memory instead of asking for fresh pages."""
     torch.empty(REUSED_BYTES, dtype=torch.uint8)
-
-
-def release_freed_memory() -> None:
-    """Parsing a large vocabulary leaves a hundred megabytes in pieces too small for any tensor."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

@@ -69,8 +69,8 @@ def _is_near(planned: Encoded, written: Lazy, box: Box) -> bool:
 
 
 def largest_in_rows(values: Tensor, less: Tensor | None = None) -> Tensor:
-    """In magnitude. A few rows at a time, since a copy of a large vocabulary's logits would double their memory."""
-    parts = values.split(8) if less is None else map(torch.sub, values.split(8), less.split(8))
+    """In magnitude. A row at a time, since a copy of a large vocabulary's logits would double their memory."""
+    parts = values.split(1) if less is None else map(torch.sub, values.split(1), less.split(1))
     return torch.cat([part.abs().amax(-1) for part in parts])
 
 

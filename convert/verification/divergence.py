@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import reduce
+from typing import NamedTuple
 
-import torch
+from torch import Tensor
 
 from convert.errors import ConvertError
 from convert.files.disk import Json
@@ -21,7 +23,7 @@ TEXT = (
     "that neither party had acted in good faith, but the coach said his team would be ready for Saturday's game."
 )
 WINDOW = 256  # Tokens.
-LOGITS_AT_ONCE = 2**22
+LOGITS_AT_ONCE = 2**18
 
 
 def windows(texts: Iterable[str], tokenizer: Tokenizer, spec: Architecture) -> Iterator[Probe]:
@@ -37,25 +39,59 @@ def windows(texts: Iterable[str], tokenizer: Tokenizer, spec: Architecture) -> I
         yield Probe.of_text(start + ids)
 
 
-def divergence(source: Reference, artifact: Reference, probes: Iterable[Probe], vocab_size: int) -> Json | None:
+def divergence(source: Reference, artifact: Reference, probes: Iterable[Probe]) -> Json | None:
     """The mean KL in nats, the share of top tokens kept, and the most that a logit moves. None without a token."""
     kl, kept, largest, count = 0.0, 0, 0.0, 0
     for probe in probes:
-        sides = (
-            side.logits_in_parts(probe.ids, probe.positions, max(16, LOGITS_AT_ONCE // vocab_size))
-            for side in (source, artifact)
-        )
-        for expected, found in zip(*sides, strict=True):
-            count += len(expected)
-            for want, got in zip(expected, found, strict=True):
-                p, q = want.log_softmax(0, torch.float64), got.log_softmax(0, torch.float64)
-                kl += float(p.exp() @ (p - q))
-                kept += bool(want.argmax() == got.argmax())
-                largest = max(largest, float((want - got).abs().max()))
+        width = LOGITS_AT_ONCE // len(probe.ids)
+        sides = (side.logits_in_parts(probe.ids, probe.positions, width) for side in (source, artifact))
+        whole = reduce(_joined, map(_compared, *sides))
+        kl += float((whole.gap - whole.source_log_sum + whole.artifact_log_sum).sum())
+        kept += int(whole.has_same_top.sum())
+        largest, count = max(largest, float(whole.largest_error.max())), count + len(probe.ids)
     if not math.isfinite(kl):
         raise ConvertError("The model computes NaN or infinity on plain text, so it cannot be verified.")
     return (
         {"kl": max(kl / count, 0), "same_top_token": kept / count, "logit_error": largest, "tokens": count}
         if count
         else None
+    )
+
+
+class _Comparison(NamedTuple):
+    """For each token, over one part of the vocabulary. All the logits at once would take hundreds of megabytes."""
+
+    source_log_sum: Tensor
+    artifact_log_sum: Tensor
+    gap: Tensor  # The mean difference of the logits, by the source's probabilities within the part.
+    source_top: Tensor
+    artifact_top: Tensor
+    has_same_top: Tensor
+    largest_error: Tensor
+
+
+def _compared(want: Tensor, got: Tensor) -> _Comparison:
+    want, got = want.double(), got.double()
+    errors, wanted, found = want - got, want.max(-1), got.max(-1)
+    return _Comparison(
+        source_log_sum=want.logsumexp(-1),
+        artifact_log_sum=got.logsumexp(-1),
+        gap=(want.softmax(-1) * errors).sum(-1),
+        source_top=wanted.values,
+        artifact_top=found.values,
+        has_same_top=wanted.indices == found.indices,
+        largest_error=errors.abs().amax(-1),
+    )
+
+
+def _joined(one: _Comparison, other: _Comparison) -> _Comparison:
+    source_moves, artifact_moves = other.source_top > one.source_top, other.artifact_top > one.artifact_top
+    return _Comparison(
+        source_log_sum=one.source_log_sum.logaddexp(other.source_log_sum),
+        artifact_log_sum=one.artifact_log_sum.logaddexp(other.artifact_log_sum),
+        gap=one.gap.lerp(other.gap, (other.source_log_sum - one.source_log_sum).sigmoid()),
+        source_top=one.source_top.maximum(other.source_top),
+        artifact_top=one.artifact_top.maximum(other.artifact_top),
+        has_same_top=(source_moves == artifact_moves) & other.has_same_top.where(source_moves, one.has_same_top),
+        largest_error=one.largest_error.maximum(other.largest_error),
     )

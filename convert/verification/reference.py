@@ -16,7 +16,7 @@ from convert.model import rope
 from convert.model.architecture import ACTIVATIONS
 from convert.tensors.precision import Precision
 from convert.verification.configs import Attention, Hyperparameters, hyperparameters
-from convert.verification.weights import Matrix, Weights
+from convert.verification.weights import ALL, Matrix, Weights
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,15 @@ class Reference:
         yield self._head(x)
 
     def logits(self, ids: Tensor, positions: Tensor) -> Tensor:
-        return next(self.logits_in_parts(ids, positions, len(ids)))
+        return self._head(self._last_residual(ids, positions))
 
-    def logits_in_parts(self, ids: Tensor, positions: Tensor, tokens: int) -> Iterator[Tensor]:
-        return map(self._head, deque(self._residuals(ids, positions), maxlen=1)[0].split(tokens))
+    def logits_in_parts(self, ids: Tensor, positions: Tensor, width: int) -> Iterator[Tensor]:
+        """For every token, so many of the head's outputs at a time."""
+        x, count = self._last_residual(ids, positions), self.weights.matrix(self._head_layer()).shape[0]
+        return (self._head(x, slice(start, start + width)) for start in range(0, count, width))
+
+    def _last_residual(self, ids: Tensor, positions: Tensor) -> Tensor:
+        return deque(self._residuals(ids, positions), maxlen=1)[0]
 
     def _residuals(self, ids: Tensor, positions: Tensor) -> Iterator[Tensor]:
         wiring, weights = self.wiring, self.weights
@@ -65,9 +70,12 @@ class Reference:
             x = x + (self._norm(change, block + wiring.output_norms[1]) if wiring.output_norms else change)
             yield x
 
-    def _head(self, x: Tensor) -> Tensor:
-        head = self.weights.first_of(self.wiring.head, self.wiring.embedding)
-        return self.weights.linear(self._norm(x, self.wiring.final_norm), head, self.config.uses_head_bias).cpu()
+    def _head(self, x: Tensor, outputs: slice = ALL) -> Tensor:
+        x = self._norm(x, self.wiring.final_norm)
+        return self.weights.linear(x, self._head_layer(), self.config.uses_head_bias, outputs=outputs).cpu()
+
+    def _head_layer(self) -> str:
+        return self.weights.first_of(self.wiring.head, self.wiring.embedding)
 
     def sparsely_used(self) -> Iterator[Matrix]:
         """No probe reaches every row of these."""

@@ -16,6 +16,7 @@ from convert.tensors.low_rank import LowRank
 from convert.tensors.precision import Precision, Role
 
 BLOCK_VALUES = 2**20
+ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Matrix:
     name: str
     shape: Shape
     rows: Callable[[slice], Tensor]
+
+    def part(self, rows: slice) -> "Matrix":
+        start, stop, _ = rows.indices(self.shape[0])
+        shape = stop - start, self.shape[1]
+        return Matrix(self.name, shape, lambda some: self.rows(slice(start + some.start, start + some.stop)))
 
     def blocks(self) -> Iterator[slice]:
         height, width = self.shape
@@ -64,12 +70,13 @@ class Weights:
         transposed: bool = False,
         gains: Tensor | None = None,
         role: Role = "other",
+        outputs: slice = ALL,
     ) -> Tensor:
         """`gains` multiplies each output's weights, before they are rounded. A bias that was not saved is zero."""
         # LoRA runs unmerged, as it was trained. But what gets rounded, or rescaled by DoRA, is the merged matrix.
         apart = self.updates.get(f"{layer}.weight") if self.rounding.encoding == FLOAT32 else None
         apart = None if apart and apart.gains else apart
-        matrix = (replace(self, updates={}) if apart else self).matrix(layer, transposed, gains, role)
+        matrix = (replace(self, updates={}) if apart else self).matrix(layer, transposed, gains, role).part(outputs)
         y = x.new_empty(len(x), matrix.shape[0])
         if x.is_cpu:
             parts = self.map(lambda rows: linear(x, matrix.rows(rows)), matrix.blocks())
@@ -79,8 +86,8 @@ class Weights:
             y[:, rows] = part
         if apart:
             down, up = (_usable(factor.whole()).to(self.device, torch.float32) for factor in (apart.down, apart.up))
-            y += x @ down.T @ up.T * apart.scale * (1 if gains is None else gains.to(self.device))
-        return y + self.vector(f"{layer}.bias", gains) if has_bias and f"{layer}.bias" in self.tensors else y
+            y += x @ down.T @ up[outputs].T * apart.scale * (1 if gains is None else gains[outputs].to(self.device))
+        return y + self.vector(f"{layer}.bias", gains)[outputs] if has_bias and f"{layer}.bias" in self.tensors else y
 
     def vector(self, name: str, gains: Tensor | None = None) -> Tensor:
         values = _usable(self.tensors[name].whole())

@@ -94,7 +94,8 @@ def test_a_zeroed_row_of_the_file_is_caught(name, wide, monkeypatch, refused):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "q4_k_m"])
-def test_the_kl_is_what_torch_finds_between_the_two_models(dtype, wide, capsys):
+def test_the_kl_is_what_torch_finds_between_the_two_models(dtype, wide, capsys, monkeypatch):
+    monkeypatch.setattr("convert.verification.divergence.LOGITS_AT_ONCE", 256 * 70)  # The vocabulary comes in parts.
     Path("text.txt").write_bytes(b"\xef\xbb\xbf" + TEXT.replace(". ", ".\r\n").encode())
     assert main([f"source={wide}", "target=gguf", f"dtype={dtype}", "eval_text=text.txt", "--json"]) == 0
     outcome, ids = json.loads(capsys.readouterr().out), byte_tokenizer().encode(TEXT.replace(". ", ".\n")).ids

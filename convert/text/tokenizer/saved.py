@@ -6,7 +6,7 @@ import re
 
 from tokenizers import Tokenizer, models
 
-from convert.tensors.workers import release_freed_memory
+from convert.allocator import release_freed_memory
 from convert.text.files import DEFINITION, Files, parsing
 from convert.text.privacy import shareable_definition
 
