@@ -1,4 +1,4 @@
-# Types are in convert/config/settings.py; docs/configuration.md explains each setting.
+# Types are in convert/config/settings.py; --help explains each setting.
 defaults:
   - convert_settings
   - model@default_model: gpt2-small

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import threading
@@ -24,6 +25,10 @@ transformers.logging.disable_progress_bar()
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each has a core, and threads that spin would take the others'.
     torch.set_num_threads(1)
     os.environ["OMP_WAIT_POLICY"] = "passive"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all of torch and transformers.
 
 
 @pytest.fixture(autouse=True)

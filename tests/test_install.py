@@ -98,6 +98,10 @@ def test_the_wheel_works_at_both_ends_of_its_declared_ranges(versions, checkout,
     expected = [convert.run(source=source).sample for source in sources]
     assert all(expected)
     assert run("-c", CONVERT_EACH, *sources) == f"{expected}\n"
+    wide = save(hf_model("llama", hidden_size=256, num_hidden_layers=1), tmp_path / "wide")
+    quantised = convert.run(source=wide, target="gguf", dtype="q4_k_m")
+    outcome = json.loads(run("-m", "convert", f"source={wide}", "target=gguf", "dtype=q4_k_m", "out=q", "--json"))
+    assert outcome["files"]["model.gguf"] == quantised.files["model.gguf"]
     (sources[0] / "chat_template.jinja").write_text("{{ messages[0].content }}")
     chat = "import convert, sys; print(convert.load(sys.argv[1])[1].render_chat('Every'))"
     assert run("-c", chat, sources[0]) == f"{convert.load(sources[0])[1].encode('Every')}\n"

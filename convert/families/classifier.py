@@ -1,4 +1,4 @@
-"""The book's classifier has a bias in its head, and transformers' has none."""
+"""The book's classifier has a bias in its head, and transformers' has none. Folding it needs fewer classes than width."""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""PyTorch's format: a zip of one pickle and one record a storage. torch.load reads; we stream the writing."""
+"""PyTorch's format: a zip of one pickle and one record a storage. torch.load reads; we stream the writing.
+
+What is written is an uncompressed zip64 with valid CRCs, and each tensor starts on a 64-byte boundary.
+"""
 
 import io
 import math

@@ -31,6 +31,8 @@ def aside(work: Callable[[Cores], T], device: torch.device) -> Iterator[Callable
 
     def result() -> T:
         is_awaited.set()
+        while wait([started], timeout=0.1).not_done:
+            pass  # A signal that reaches another thread does not end a plain wait.
         return started.result()
 
     # Both threads set and restore the whole process's precision, so it is set around them.

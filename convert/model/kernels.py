@@ -24,7 +24,7 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
 
 def _through_onednn(x: Tensor, weight: Tensor) -> Tensor:
     """With few rows, it is twice as fast as the BLAS behind dense tensors."""
-    rows = x.flatten(0, -2)
+    rows = x.reshape(-1, x.shape[-1])
     # It keeps a kernel for each shape that it meets, and every expert gets another number of rows.
     padded = F.pad(rows, (0, 0, 0, missing)) if (missing := -len(rows) % ROWS_STEP) else rows
     return F.linear(padded.to_mkldnn(), weight).to_dense()[: len(rows)].view(*x.shape[:-1], -1)

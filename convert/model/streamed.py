@@ -65,6 +65,7 @@ class MappedLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, is_few = self.weight, x.numel() <= FEW_TOKENS * x.shape[-1]
+        self.cores()  # A long prompt's pass, too, stops soon after an interrupt.
         if not self.pool:
             y = linear(x, self.whole)
         elif is_few and isinstance(weight, Packed):

@@ -1,4 +1,7 @@
-"""Locking and publishing on their own. These need no fixture of conftest.py, and run on Windows' Python too."""
+"""Locking and publishing on their own. These need no fixture of conftest.py, and run on Windows' Python too.
+
+By hand, in Wine, where torch does not load: wine python.exe -m pytest --noconftest tests/artifact/test_publishing.py
+"""
 
 import errno
 import os

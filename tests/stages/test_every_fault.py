@@ -2,7 +2,7 @@
 
 import shutil
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import yaml
 from llms_from_scratch.ch04 import GPTModelFast
 
 import convert
+from convert.config import compose
 from convert.config.search import CONF
 from convert.families import FAMILIES
 from convert.sources.checkpoint import read_raw
@@ -24,6 +25,13 @@ FAST = {"vocab_size": 257, "context_length": 44, "emb_dim": 8, "n_heads": 2, "n_
 ORACLES = {"native": book_model, "hf": lambda folder, _: load_hf(folder)}
 WITH_BOOK_CLASS = [name for name in FAMILIES if name in BOOK and name != "mistral"]  # It has Llama's tables.
 WITH_GGUF = [name for name in FAMILIES if name != "mistral"]
+
+
+@pytest.fixture(autouse=True)
+def composed_once(monkeypatch):
+    """Each test runs the same settings a hundred times, and composing them takes longer than the conversion."""
+    once = cache(compose.compose)
+    monkeypatch.setattr(compose, "compose", lambda overrides, name: once(tuple(overrides), name))
 
 
 def is_caught(source, model, family, target, **settings):

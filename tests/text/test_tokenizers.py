@@ -165,9 +165,8 @@ def test_half_a_vocabulary_fails_the_run(tmp_path, refused):
 
 
 def test_a_fault_of_ours_is_not_blamed_on_the_file(source, monkeypatch):
-    monkeypatch.setattr(
-        "convert.text.tokenizer.definition.Tokenizer", object
-    )  # As after a change of the library's API.
+    monkeypatch.setattr("convert.text.tokenizer.saved.Tokenizer", object)  # As after a change of the library's API.
+    monkeypatch.setattr("convert.text.tokenizer.saved._last", {})
     with pytest.raises(AttributeError) as caught:
         load_tokenizer(LocalRepo(source))
     assert "Unexpected" in describe(caught.value)
