@@ -1,4 +1,7 @@
-"""The book's classifier has a bias in its head, and transformers' has none. Folding it needs fewer classes than width."""
+"""The book's classifier has a bias in its head, and transformers' has none.
+
+It folds away exactly, where there are fewer classes than the model is wide.
+"""
 
 from dataclasses import replace
 

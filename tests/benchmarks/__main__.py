@@ -6,7 +6,7 @@ import shutil
 
 from huggingface_hub import constants
 
-from tests.benchmarks import breadth, peers
+from tests.benchmarks import breadth, peers, sweep
 from tests.benchmarks.measure import ASSETS, GENERATED, OUT
 
 USUAL = {
@@ -14,9 +14,9 @@ USUAL = {
     "conversion": peers.conversion,
     "gguf": peers.gguf,
     "lora": peers.lora,
-    "rerun": peers.rerun,
+    "sweep": sweep.sweep,
 }
-SECTIONS = USUAL | {"wide": breadth.wide, "scale": breadth.scale, "gpu": peers.gpu}
+SECTIONS = USUAL | {"wide": breadth.wide, "families": breadth.families, "scale": breadth.scale, "gpu": peers.gpu}
 
 
 def clear():

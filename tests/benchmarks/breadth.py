@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from tests.benchmarks.inputs import LLAMA3_8B, XL, generated, lora_adapter, published
+from tests.benchmarks.inputs import FAMILIES, LLAMA3_8B, XL, generated, lora_adapter, published
 from tests.benchmarks.measure import GENERATED, OUT, measure, ours, print_table
 from tests.benchmarks.peers import NO_SAMPLE
 
@@ -13,7 +13,7 @@ TINY = {"n_embd": 64, "n_layer": 2, "n_head": 2}
 LARGE = {"n_embd": 1280, "n_layer": 36, "n_head": 20}
 SETTINGS = (
     *("dry_run=true", "dtype=bfloat16", "format=safetensors", "chat_template=alpaca sample.chat=true"),
-    *("target=gguf", "target=gguf dtype=float16", "target=gguf dtype=q4_0", "target=gguf dtype=q8_0"),
+    *(f"target=gguf dtype={dtype}" for dtype in ("float32", "float16", "q4_0", "q5_k_m", "q6_k", "q4_k_m")),
 )
 LONG_PROMPT = "sample.prompt=" + "Every effort moves you a little further along the road. " * 90
 
@@ -34,6 +34,7 @@ def kinds_of_work(name, source, sizes):
     yield "The command", measure(ours(plain))
     yield "Rerun, up to date", measure(ours(plain), fresh=False)
     yield "`convert.check`", measure([sys.executable, "-m", "convert.check", OUT], fresh=False)
+    yield "`convert.inspect`", measure([sys.executable, "-m", "convert.inspect", source], fresh=False)
     yield "`convert.load` (holds the model)", measure(python("convert.load(sys.argv[2])"), fresh=False)
     yield "A new sample of 200 tokens", measure(ours(plain, "sample.max_new_tokens=200"), fresh=False)
     yield "A new sample from 990 tokens", measure(ours(plain, LONG_PROMPT), fresh=False)
@@ -41,12 +42,15 @@ def kinds_of_work(name, source, sizes):
     for settings in SETTINGS:
         yield f"`{settings}`", measure(ours(plain, *settings.split()))
     yield "`convert.load` of that GGUF (holds the model)", measure(python("convert.load(sys.argv[2])"), fresh=False)
+    quantising = "convert.run(source=sys.argv[1], out=sys.argv[2], device='cpu', target='gguf', dtype='q4_k_m')"
+    yield "`convert.run`, to `q4_k_m`", measure(python(quantising))
+    yield "`q4_k_m` with 11 kB of `eval_text`", measure(ours(plain, "target=gguf", "dtype=q4_k_m", "eval_text=LICENSE"))
     yield (
         "`convert.diff`, source and artifact",
         measure([sys.executable, "-m", "convert.diff", source, kept], fresh=False),
     )
-    adapter = lora_adapter(source)
-    yield "`adapter=`, rank 16", measure(ours(plain, f"adapter={adapter}"))
+    yield "LoRA, rank 16", measure(ours(plain, f"adapter={lora_adapter(source)}"))
+    yield "DoRA, rank 16", measure(ours(plain, f"adapter={lora_adapter(source, use_dora=True)}"))
     bare = (kept / "model.pth").rename(GENERATED / "bare.pth")
     yield (
         "A bare `model.pth`, with `n_heads=`, to `target=hf`",
@@ -71,6 +75,19 @@ def wide(_):
     print_table("Kinds of work", ["Work", "Tiny: seconds", "MiB", "gpt2-large: seconds", "MiB"], lines)
 
 
+def families(_):
+    runs = ("target=hf", "target=gguf", "target=gguf dtype=q4_k_m")
+
+    def line(name, family, sizes):
+        source = generated("family", family, sizes, torch.bfloat16)
+        measured = [measure(ours(f"source={source}", *settings.split())) for settings in runs]
+        shutil.rmtree(source)
+        return [name, *(cell for run in measured for cell in cells(run))]
+
+    header = ["Shapes", *(title for settings in runs for title in (f"`{settings}`: seconds", "MiB"))]
+    print_table("The default run of each family", header, (line(name, *FAMILIES[name]) for name in FAMILIES))
+
+
 def scale(_):
     def line(name, source, *settings):
         gigabytes = sum(path.stat().st_size for path in source.iterdir()) / 1e9
@@ -84,7 +101,7 @@ def scale(_):
         shutil.rmtree(source)
         source = generated("scale", "llama", LLAMA3_8B, torch.bfloat16, 2e9)
         yield line("Llama 3 8B", source, "dtype=source")
-        yield line("Llama 3 8B", source, "target=gguf", "dtype=q8_0", NO_SAMPLE)
+        yield line("Llama 3 8B", source, "target=gguf", "dtype=q4_k_m")
         yield line("Llama 3 8B", source, "dtype=float32", "verify=false", NO_SAMPLE)
         shutil.rmtree(source)
         yield line("That one `.pth`", OUT.rename(source), "target=hf", "dtype=bfloat16", "verify=false", NO_SAMPLE)

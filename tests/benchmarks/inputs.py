@@ -1,6 +1,7 @@
 """What the benchmarks run on and with: published models, generated ones of given shapes, and the peers."""
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,6 @@ from convert.sources.hub import HubRepo
 from convert.sources.source import Source
 from convert.text.files import tokenizer_files
 from tests.benchmarks.measure import GENERATED, WORK
-from tests.support.commands import ROOT
 from tests.support.models import byte_tokenizer
 
 PEERS = {
@@ -28,16 +28,21 @@ PEERS = {
 }
 LLAMA_CPP = "llama_cpp_python-0.3.38"
 XL = {"n_embd": 1600, "n_layer": 48, "n_head": 25}
-LLAMA3_8B = {
-    "vocab_size": 128256,
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "max_position_embeddings": 8192,
-    "rms_norm_eps": 1e-5,
-    "rope_theta": 500000.0,
+
+
+def shapes(vocabulary, width, mlp, layers, heads, kv_heads, **others):
+    sizes = {"vocab_size": vocabulary, "hidden_size": width, "intermediate_size": mlp, "num_hidden_layers": layers}
+    return sizes | {"num_attention_heads": heads, "num_key_value_heads": kv_heads} | others
+
+
+LLAMA3_8B = shapes(128256, 4096, 14336, 32, 32, 8, max_position_embeddings=8192, rms_norm_eps=1e-5, rope_theta=5e5)
+EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": True}
+FAMILIES = {
+    "Qwen2.5-0.5B": ("qwen2", shapes(151936, 896, 4864, 24, 14, 2, tie_word_embeddings=True)),
+    "Qwen3-0.6B": ("qwen3", shapes(151936, 1024, 3072, 28, 16, 8, head_dim=128, tie_word_embeddings=True)),
+    "Gemma 3 270M": ("gemma3_text", shapes(262144, 640, 2048, 18, 4, 1, sliding_window=512)),
+    "Mistral 7B, 2 layers": ("mistral", shapes(51200, 4096, 14336, 2, 32, 8)),
+    "Qwen3-30B-A3B, 1 layer": ("qwen3_moe", shapes(151936, 2048, 6144, 1, 32, 4, head_dim=128, **EXPERTS)),
 }
 
 
@@ -65,18 +70,10 @@ def llama_cpp_converter():
     return [programs / "python", folder / "vendor/llama.cpp/convert_hf_to_gguf.py"]
 
 
-def first_release():
-    folder = WORK / "peers" / "convert-0.1.0"
-    if not folder.exists():
-        subprocess.run(["git", "clone", "-q", ROOT, folder], check=True)
-        subprocess.run(["git", "checkout", "-q", "182a102"], cwd=folder, check=True)
-    return folder
-
-
-def lora_adapter(base):
+def lora_adapter(base, **options):
     """Of rank 16, on every linear layer of a GPT-2."""
     config = peft.LoraConfig(
-        r=16, target_modules=["c_attn", "c_proj", "c_fc"], fan_in_fan_out=True, init_lora_weights=False
+        r=16, target_modules=["c_attn", "c_proj", "c_fc"], fan_in_fan_out=True, init_lora_weights=False, **options
     )
     model = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(base), config)
     model.save_pretrained(GENERATED / "adapter")
@@ -96,16 +93,17 @@ def generated(name, family, sizes, dtype, shard_bytes=None, as_bin=False, offlin
     folder, config = GENERATED / name, transformers.AutoConfig.for_model(family, **sizes)
     folder.mkdir(parents=True)
     with torch.device("meta"):
-        shapes = {k: p.shape for k, p in transformers.AutoModelForCausalLM.from_config(config).named_parameters()}
+        parameters = transformers.AutoModelForCausalLM.from_config(config).named_parameters()
+    saved = {key: shape for name, parameter in parameters for key, shape in _as_saved(name, parameter.shape)}
     filled, shard_of = 0, {}
-    for key, shape in shapes.items():
-        filled += shape.numel() * dtype.itemsize
+    for key, shape in saved.items():
+        filled += math.prod(shape) * dtype.itemsize
         shard_of[key] = filled // shard_bytes if shard_bytes else 0
     stem, suffix, save = ("pytorch_model", "bin", torch.save) if as_bin else ("model", "safetensors", save_file)
     files = {key: f"{stem}{f'-{n}' if shard_bytes else ''}.{suffix}" for key, n in shard_of.items()}
     torch.manual_seed(0)
     for file in sorted(set(files.values())):
-        save({key: _random(key, shapes[key], dtype) for key in files if files[key] == file}, folder / file)
+        save({key: _random(key, saved[key], dtype) for key in files if files[key] == file}, folder / file)
     if shard_bytes:
         (folder / f"{stem}.{suffix}.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
     config.save_pretrained(folder)
@@ -115,6 +113,16 @@ def generated(name, family, sizes, dtype, shard_bytes=None, as_bin=False, offlin
         for file in ("tokenizer.json", "vocab.json", "merges.txt"):
             shutil.copy(published("gpt2-small").fetch(file), folder)
     return folder
+
+
+def _as_saved(name, shape):
+    """transformers stacks a layer's experts in memory, and saves them one by one."""
+    if len(shape) < 3:
+        return [(name, shape)]
+    experts, _, kind = name.rpartition(".")
+    parts = kind.removesuffix("_proj").split("_")
+    each = (shape[1] // len(parts), shape[2])
+    return [(f"{experts}.{number}.{part}_proj.weight", each) for number in range(shape[0]) for part in parts]
 
 
 def _random(key, shape, dtype):

@@ -47,7 +47,7 @@ def anonymous_mib(pid):
     return 0
 
 
-def measure(command, fresh=True, cwd=ROOT, warm_bytes=0):
+def measure(command, fresh=True, warm_bytes=0):
     if fresh:
         shutil.rmtree(OUT, ignore_errors=True)
     os.sync()  # Or this run would wait for what the last one left unwritten.
@@ -56,7 +56,7 @@ def measure(command, fresh=True, cwd=ROOT, warm_bytes=0):
     env = os.environ | {"HF_HUB_OFFLINE": "1", "TIKTOKEN_CACHE_DIR": ""}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started, peak = time.perf_counter(), 0
-        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=err, env=env, cwd=cwd)
+        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=err, env=env, cwd=ROOT)
         while process.poll() is None:
             peak = max(peak, anonymous_mib(process.pid))
             time.sleep(0.01)
@@ -70,13 +70,17 @@ def measure(command, fresh=True, cwd=ROOT, warm_bytes=0):
     return Measured(seconds, peak, stages, output)
 
 
-def take_turns(commands, rounds, source):
-    """Median times and the highest memory, with the source in the page cache."""
+def take_turns(commands, rounds, source, continuing=()):
+    """Median times and the highest memory, with the source in the page cache.
+
+    The commands that are `continuing` find what the one before them wrote.
+    """
     runs, files = {name: [] for name in commands}, list(source.glob("*.safetensors"))
     for _ in range(rounds):
         for name, command in commands.items():
             subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
-            runs[name].append(measure(command, warm_bytes=min(8 * 2**30, 2 * sum(f.stat().st_size for f in files))))
+            warm_bytes = min(8 * 2**30, 2 * sum(file.stat().st_size for file in files))
+            runs[name].append(measure(command, fresh=name not in continuing, warm_bytes=warm_bytes))
     return {name: summarised(measured) for name, measured in runs.items()}
 
 
@@ -85,6 +89,25 @@ def summarised(runs):
     return Measured(
         statistics.median(run.seconds for run in runs), max(run.mib for run in runs), stages, runs[0].output
     )
+
+
+def in_turn(*runs):
+    """Programs that run one after the other."""
+    return Measured(sum(run.seconds for run in runs), max(run.mib for run in runs), {}, runs[-1].output)
+
+
+def report(title, results):
+    """A row for each piece of work. A peer's cell says how many times our time it takes."""
+
+    def cell(name, runs):
+        if name not in runs:
+            return "-"
+        ratio = "" if name.startswith("convert") else f"**{runs[name].seconds / runs['convert'].seconds:.2f}x** "
+        return f"{ratio}{runs[name].seconds:.1f}/{runs[name].mib:,.0f}"
+
+    names = list(dict.fromkeys(name for runs in results.values() for name in runs))
+    rows = ([work, *(cell(name, runs) for name in names)] for work, runs in results.items())
+    print_table(title, ["Seconds/MiB", *names], rows)
 
 
 def print_table(title, header, rows):

@@ -1,61 +1,63 @@
 """Us beside the peers, on the same work."""
 
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import torch
 import yaml
 
+from tests.benchmarks.baselines import NEW_TOKENS, PROMPT
 from tests.benchmarks.chart import draw
-from tests.benchmarks.inputs import XL, first_release, generated, llama_cpp_converter, lora_adapter, peer, published
-from tests.benchmarks.measure import GENERATED, OUT, WORK, first_use, measure, ours, print_table, summarised, take_turns
-from tests.support.commands import ROOT
+from tests.benchmarks.inputs import FAMILIES, XL, generated, llama_cpp_converter, lora_adapter, peer, published
+from tests.benchmarks.measure import (
+    GENERATED,
+    OUT,
+    WORK,
+    first_use,
+    in_turn,
+    measure,
+    ours,
+    print_table,
+    report,
+    take_turns,
+)
 
 BASELINES = Path(__file__).with_name("baselines.py")
 NO_SAMPLE = "sample.max_new_tokens=0"
 ONLY_CONVERT = (NO_SAMPLE, "verify=false")
-HEADER = ["Model", "Program", "Seconds", "Times ours", "Peak MiB"]
+IN_LITGPT = {"smollm2-135m-instruct": "SmolLM2-135M", "Qwen2.5-0.5B": "Qwen2.5-0.5B", "Qwen3-0.6B": "Qwen3-0.6B"}
 
 
 def both_uses(*settings):
     return {"convert, first use": first_use(ours(*settings)), "convert": ours(*settings)}
 
 
-def baseline(name, model, *more):
-    return [peer("transformers") / "python", BASELINES, name, published(model).folder, OUT, *more]
+def baseline(name, source, *more):
+    return [peer("transformers") / "python", BASELINES, name, source, OUT, *more]
 
 
-def mergekit(model):
-    recipe = {"merge_method": "passthrough", "models": [{"model": str(published(model).folder)}]}
+def mergekit(source):
+    recipe = {"merge_method": "passthrough", "models": [{"model": str(source)}]}
     (WORK / "mergekit.yaml").write_text(yaml.safe_dump(recipe))
     return [peer("mergekit") / "mergekit-yaml", WORK / "mergekit.yaml", OUT]
 
 
-def litgpt(model):
+def litgpt(source, name):
     """It writes into the folder that it reads, so it gets a folder of links."""
-    script = 'mkdir "$1" && ln -s "$2"/* "$1" && exec "$3" convert_to_litgpt "$1" --model_name SmolLM2-135M'
-    return ["sh", "-c", script, "sh", OUT, published(model).folder, peer("litgpt") / "litgpt"]
-
-
-def report(title, results):
-    rows = (
-        [model, name, f"{run.seconds:.2f}", f"{run.seconds / programs['convert'].seconds:.2f}", f"{run.mib:,.0f}"]
-        for model, programs in results.items()
-        for name, run in programs.items()
-    )
-    print_table(title, HEADER, rows)
+    script = 'mkdir "$1" && ln -s "$2"/* "$1" && exec "$3" convert_to_litgpt "$1" --model_name "$4"'
+    return ["sh", "-c", script, "sh", OUT, source, peer("litgpt") / "litgpt", name]
 
 
 def whole_job(options):
     results = {}
     for model in ("gpt2-small", "gpt2-medium", "gpt2-large"):
+        source = published(model).folder
         commands = both_uses(f"model={model}") | {
-            "transformers: load, save, generate": baseline("load_save_generate", model),
-            "the notebook's way": baseline("notebook", model),
+            "transformers": baseline("load_save_generate", source),
+            "the notebook's way": baseline("notebook", source),
         }
-        results[model] = take_turns(commands, options.rounds, published(model).folder)
+        results[model] = take_turns(commands, options.rounds, source)
         assert len({run.output for run in results[model].values()}) == 1, "The programs' samples differ."
     report("The default run", results)
     stages = {model: programs["convert"].stages for model, programs in results.items()}
@@ -65,52 +67,71 @@ def whole_job(options):
 
 
 def conversion(options):
+    def beside_peers(name, source, *settings):
+        commands = both_uses(*settings, *ONLY_CONVERT) | {"transformers": baseline("load_save", source)}
+        commands |= {"litgpt": litgpt(source, IN_LITGPT[name])} if name in IN_LITGPT else {}
+        commands |= {} if name in FAMILIES else {"mergekit": mergekit(source)}
+        return take_turns(commands, options.rounds, source)
+
     results = {}
-    for model in ("gpt2-small", "gpt2-large", "smollm2-135m-instruct"):
-        commands = both_uses(f"model={model}", *ONLY_CONVERT) | {
-            "transformers: load, save": baseline("load_save", model),
-            "mergekit": mergekit(model),
-        }
-        commands |= {} if "gpt2" in model else {"litgpt": litgpt(model)}
-        results[model] = take_turns(commands, options.rounds, published(model).folder)
+    for model in ("gpt2-large", "smollm2-135m-instruct"):
+        results[model] = beside_peers(model, published(model).folder, f"model={model}")
+    for name, (family, sizes) in FAMILIES.items():
+        source = generated("family", family, sizes, torch.bfloat16)
+        results[name] = beside_peers(name, source, f"source={source}", "target=hf")
+        shutil.rmtree(source)
     report("Conversion alone", results)
 
 
 def gguf(options):
     """llama.cpp's converter fails on OpenAI's own files, so both start from our export of them."""
+    if not shutil.which("llama-quantize"):
+        sys.exit("The gguf section needs llama.cpp's programs on PATH.")
     measure(ours("model=gpt2-large", "target=hf", *ONLY_CONVERT))
     sources = {"gpt2-large": OUT.rename(GENERATED / "export"), "SmolLM2": published("smollm2-135m-instruct").folder}
     results = {}
     for model, source in sources.items():
-        for dtype, outtype in (("q8_0", "q8_0"), ("float16", "f16")):
-            settings = f"source={source}", "target=gguf", f"dtype={dtype}"
-            theirs = [*llama_cpp_converter(), source, "--outtype", outtype, "--outfile", OUT / "model.gguf"]
-            commands = both_uses(*settings, *ONLY_CONVERT) | {
-                "convert, verified": ours(*settings, NO_SAMPLE),
-                "llama.cpp's converter": ["sh", "-c", 'mkdir "$0" && exec "$@"', OUT, *theirs],
-            }
-            results[f"{model}, {dtype}"] = take_turns(commands, options.rounds, source)
+        results |= {f"{model}, {work}": runs for work, runs in beside_llama_cpp(source, options.rounds).items()}
     report("GGUF", results)
+
+
+def beside_llama_cpp(source, rounds):
+    def converter(outtype):
+        command = [*llama_cpp_converter(), source, "--outtype", outtype, "--outfile", OUT / f"{outtype}.gguf"]
+        return ["sh", "-c", 'mkdir "$0" && exec "$@"', OUT, *command]
+
+    def completion(dtype):
+        sampling = ["-p", PROMPT, "-n", NEW_TOKENS, "--temp", 0, "-no-cnv", "-c", 512, "--no-warmup"]
+        return ["llama-completion", "-m", OUT / f"{dtype}.gguf", *sampling]
+
+    theirs = {
+        "f16": converter("f16"),
+        "quantise": ["llama-quantize", OUT / "f16.gguf", OUT / "q4_k_m.gguf", "Q4_K_M"],
+        "sample q4_k_m": completion("q4_k_m"),
+        "q8_0": converter("q8_0"),
+        "sample q8_0": completion("q8_0"),
+    }
+    works = {
+        "q4_k_m, alone": (["dtype=q4_k_m", *ONLY_CONVERT], ["f16", "quantise"]),
+        "q4_k_m, default run": (["dtype=q4_k_m"], ["f16", "quantise", "sample q4_k_m"]),
+        "q8_0, alone": (["dtype=q8_0", *ONLY_CONVERT], ["q8_0"]),
+        "q8_0, default run": (["dtype=q8_0"], ["q8_0", "sample q8_0"]),
+        "float16, alone": (["dtype=float16", *ONLY_CONVERT], ["f16"]),
+    }
+    commands = {work: ours(f"source={source}", "target=gguf", *settings) for work, (settings, _) in works.items()}
+    runs = take_turns(commands | theirs, rounds, source, continuing=("quantise", "sample q4_k_m", "sample q8_0"))
+    return {
+        work: {"convert": runs[work], "llama.cpp": in_turn(*(runs[step] for step in steps))}
+        for work, (_, steps) in works.items()
+    }
 
 
 def lora(options):
     source = published("gpt2-large").folder
     adapter = lora_adapter(source)
     commands = both_uses("model=gpt2-large", f"adapter={adapter}", "target=hf", *ONLY_CONVERT)
-    commands["PEFT: merge, save"] = baseline("merge_save", "gpt2-large", adapter)
+    commands["PEFT"] = baseline("merge_save", source, adapter)
     report("Merging a LoRA adapter", {"gpt2-large": take_turns(commands, options.rounds, source)})
-
-
-def rerun(options):
-    """One after the other, since each release keeps the Hub's listing in a place of its own."""
-    results, command = {}, ours("model=gpt2-large")
-    for name, folder in {"release 0.1.0": first_release(), "convert": ROOT}.items():
-        shutil.rmtree(OUT, ignore_errors=True)
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-        if name == "convert":
-            results["convert, first use"] = summarised([measure(first_use(command), fresh=False)])
-        results[name] = summarised([measure(command, fresh=False, cwd=folder) for _ in range(options.rounds)])
-    report("An up-to-date rerun", {"gpt2-large": results})
 
 
 def gpu(options):
@@ -120,5 +141,5 @@ def gpu(options):
     source = generated("xl", "gpt2", XL, torch.float32, shard_bytes=2e9, offline=True)
     commands = both_uses(f"source={source}", f"device={options.device}")
     transformers = [sys.executable, BASELINES, "load_save_generate", source, OUT, options.device]
-    commands["transformers: load, save, generate"] = transformers
+    commands["transformers"] = transformers
     report(f"device={options.device}", {"gpt2-xl's shapes": take_turns(commands, options.rounds, source)})

@@ -43,8 +43,8 @@ def xet_chunks(content):
 
 
 class Hub(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.faults, self.requests = {}, [], []
         self.git_algorithm, self.locked, self.xet = "sha1", False, False  # Locked is gated, without access.
@@ -94,9 +94,12 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body[: len(body) // 2] if fault.body == "dropped" else body)
+            self.send_body(body[: len(body) // 2] if fault.body == "dropped" else body)
 
     do_HEAD = do_GET
+
+    def send_body(self, body):
+        self.wfile.write(body)
 
     def answer(self, path):
         hub = self.server
