@@ -6,6 +6,7 @@ rebuilt from within, since its parent may be read-only or on another disk.
 
 import os
 from collections.abc import Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from convert.artifact.workspace import Workspace
 from convert.console.text import say
 from convert.errors import ConvertError
 from convert.files.digests import Digests
-from convert.files.disk import replace_file
+from convert.files.disk import replace_file, sync_file
 from convert.files.lock import locked
 
 HIDDEN = ".convert-"
@@ -30,6 +31,7 @@ class Destination:
         self._inside = self.path / HIDDEN
         self._site = self._beside
         self._held: list[Path] = []
+        self._syncs: list[Future[None]] = []
 
     def was_used(self) -> bool:
         return self.path.exists() or _lock_file(self._beside).exists()
@@ -44,6 +46,8 @@ class Destination:
             self._site = self._inside if self.path.exists() else self._beside
             if self._site == self._inside:
                 self._hold(self._inside, stack, wait)
+            self._syncer = ThreadPoolExecutor(1)
+            stack.callback(self._syncer.shutdown, cancel_futures=True)
             yield
 
     def _hold(self, site: Path, stack: ExitStack, wait: bool) -> None:
@@ -86,9 +90,13 @@ class Destination:
         self._workspace = Workspace.create(self._site, self.path)
         return self._workspace.partial
 
+    def begin_sync(self, staged: Path) -> None:
+        """Of what the file holds so far. A slow disk then works while the run does, and only `publish` waits for it."""
+        self._syncs.append(self._syncer.submit(sync_file, staged))
+
     def publish(self) -> None:
         """Call guard just before."""
-        self._workspace.publish()
+        self._workspace.publish(self._syncs)
 
     def update_manifest(self, manifest: Manifest) -> None:
         replace_file(self.path / MANIFEST, manifest.to_bytes(), scratch=self.staging() / MANIFEST)

@@ -11,6 +11,7 @@ import glob
 import os
 import secrets
 import shutil
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,10 +44,12 @@ class Workspace:
     def replaced(self) -> Path:
         return self.root / "replaced"
 
-    def publish(self) -> None:
+    def publish(self, syncs_begun: list[Future[None]]) -> None:
         old, new = listed_files(self.folder), listed_files(self.partial)
         assert new, "The staged artifact has no valid manifest."
         stamps = {name: _stamp(self.folder / name) for name in (*old, *new, MANIFEST)}
+        for sync in syncs_begun:
+            sync.result()  # A disk reports each fault only once.
         for name in (*new, MANIFEST):
             sync_file(self.partial / name)
         _sync_folders(self.partial, new)

@@ -28,11 +28,12 @@ SYNC_EVERY_BYTES = 256 * 2**20
 class Sink:
     """Gathers what it is given into page-aligned buffers, which one thread hashes while another writes them."""
 
-    def __init__(self, file: FileIO, threads: list[ThreadPoolExecutor], hashes: bool) -> None:
-        self._file, (self._hasher, self._writer, self._syncer) = file, threads
+    def __init__(
+        self, file: FileIO, threads: list[ThreadPoolExecutor], hashes: bool, begin_sync: Callable[[], None]
+    ) -> None:
+        self._file, (self._hasher, self._writer), self._begin_sync = file, threads, begin_sync
         self._hashes, self._sha256, self._fingerprint = hashes, hashlib.sha256(), hash_cache.new_fingerprint()
         self._in_use: deque[tuple[memoryview, list[Future[None]]]] = deque()
-        self._syncs: list[Future[None]] = []
         self._buffer, self._size = _new_buffer(), 0
 
     def write(self, data: bytes | memoryview) -> int:
@@ -58,9 +59,7 @@ class Sink:
         self._send(self._buffer[: self._size % BUFFER_BYTES])
         while self._in_use:
             self._oldest()
-        os.fsync(self._file.fileno())
-        for sync in self._syncs:
-            sync.result()
+        self._begin_sync()
         if not self._hashes:
             return None
         if self._size >= hash_cache.SMALLEST_BYTES:
@@ -73,8 +72,8 @@ class Sink:
             work.append(self._hasher.submit(self._sha256.update, data))
             self._fingerprint.update(data)
         self._in_use.append((data, work))
-        if self._size // SYNC_EVERY_BYTES > len(self._syncs):
-            self._syncs.append(self._syncer.submit(os.fsync, self._file.fileno()))
+        if self._size % SYNC_EVERY_BYTES == 0:
+            self._begin_sync()
 
     def _oldest(self) -> memoryview:
         buffer, work = self._in_use.popleft()
@@ -90,13 +89,13 @@ class Sink:
 
 
 @contextmanager
-def create(path: Path, is_read_back: bool) -> Iterator[Sink]:
+def create(path: Path, is_read_back: bool, begin_sync: Callable[[Path], None]) -> Iterator[Sink]:
     """Filling the page cache costs a core, and pays only if the file is read again. Its hash can then wait, too."""
     with FileIO(path, "x") as file:
-        threads = [ThreadPoolExecutor(1) for _ in range(3)]
+        threads = [ThreadPoolExecutor(1) for _ in range(2)]
         _bypass_cache(file, not is_read_back)
         try:
-            yield Sink(file, threads, hashes=not is_read_back)
+            yield Sink(file, threads, hashes=not is_read_back, begin_sync=lambda: begin_sync(path))
         finally:
             for thread in threads:
                 thread.shutdown(cancel_futures=True)

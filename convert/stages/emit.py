@@ -60,7 +60,7 @@ def emit(recipe: Recipe, plan: Plan, destination: Destination, progress: Progres
     folder, files = destination.staging(), {}
     with progress.stage("emit", plan.size) as advance, prepared(plan.payload, advance) as blocks:
         for name, tensors in plan.shards.items():
-            with create(folder / name, is_read_back) as sink:
+            with create(folder / name, is_read_back, destination.begin_sync) as sink:
                 plan.format.write(sink, tensors, blocks, plan.metadata)
                 files[name] = sink.finish()
         for name, content in plan.small_files.items():

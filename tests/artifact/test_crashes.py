@@ -1,5 +1,6 @@
 """Kills, signals, a full disk and races: never a partial artifact, never a lost one."""
 
+import errno
 import os
 import random
 import shutil
@@ -133,6 +134,18 @@ def test_every_file_is_synced_before_the_folder_appears(recipe, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda fd: (Path("out").exists() or early.add(os.fstat(fd).st_ino), fsync(fd)))
     folder = convert.run(**recipe).folder
     assert {path.stat().st_ino for path in (folder, *folder.iterdir())} <= early
+
+
+def test_a_disk_fault_that_only_an_early_sync_meets_publishes_nothing(source, refused, monkeypatch):
+    faults, fsync = [OSError(errno.EIO, "Input/output error")], os.fsync
+
+    def failing_once(descriptor):
+        if faults:
+            raise faults.pop()
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", failing_once)
+    assert "Input/output error" in refused(f"source={source}", "out=out")
 
 
 def test_runs_on_one_folder_take_turns(recipe):

@@ -54,7 +54,7 @@ def test_a_sink_writes_and_hashes_what_it_is_given(tmp_path, monkeypatch, sizes,
     monkeypatch.setattr(sink, "BUFFER_BYTES", 4096)
     path, pieces = tmp_path / "file", [bytes([number]) * size for number, size in enumerate(sizes)]
     path.unlink(missing_ok=True)
-    with sink.create(path, is_read_back) as file:
+    with sink.create(path, is_read_back, lambda _: None) as file:
         for piece in pieces:
             file.write(piece)
         digest = file.finish()
