@@ -1,52 +1,75 @@
 """A sweep downloads the next job's model while it converts this one's."""
 
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+import threading
+from concurrent.futures import CancelledError
 from contextlib import closing, suppress
 
 from convert.artifact.recipe import Recipe
 from convert.config.jobs import Job
 from convert.config.settings import Settings
 from convert.console.progress import Progress
+from convert.files.disk import require_space
 from convert.stages.download import fetch_all
+
+MOST_GROWTH = 4  # Of an artifact over its source: twice as wide, and with its tied head repeated.
+
+
+class Download(threading.Thread):
+    """A daemon, so that a stalled server cannot keep an interrupted sweep alive."""
+
+    def __init__(self, recipe: Recipe, after: "Download | None") -> None:
+        super().__init__(daemon=True)
+        self._recipe, self._after = recipe, after
+        self.size, self.received, self.is_wanted = recipe.download_size(), 0, True
+
+    def run(self) -> None:
+        if self._after:
+            self._after.join()
+        with suppress(Exception):
+            self._receive(0)
+            fetch_all(self._recipe, self._receive)
+
+    def _receive(self, amount: int) -> None:
+        if not self.is_wanted:
+            raise CancelledError
+        self.received += amount
 
 
 class Prefetcher:
-    """It only fills the cache. Each job still does all its own work, so it meets and reports any fault here."""
+    """It only fills the cache, and passes over any fault. Each job still does all its own work, and reports it."""
 
     def __init__(self, jobs: list[Job]) -> None:
-        self._jobs, self._thread, self._is_closed = jobs, ThreadPoolExecutor(1), False
-        self._downloads: dict[int, tuple[Future[None], int]] = {}
-        self._received = [0] * len(jobs)
+        self._settings = [job.settings for job in jobs if job.settings]
+        self._downloads: dict[int, Download] = {}
 
     def wait_for(self, number: int) -> None:
         if number == 0:
-            self._queue(number)
-        self._queue(number + 1)
-        download, size = self._downloads.get(number, (None, 0))
-        if download and not download.done():
-            with Progress().stage("download", size) as advance:
+            self._start(number)
+        if number + 1 < len(self._settings):
+            self._start(number + 1)
+        if (download := self._downloads.get(number)) and download.is_alive():
+            with Progress().stage("download", download.size) as advance:
                 shown = 0
-                while wait([download], timeout=0.2).not_done:
-                    received = self._received[number]
+                while download.is_alive():
+                    download.join(0.2)
+                    received = download.received
                     advance(received - shown)
                     shown = received
 
     def close(self) -> None:
-        self._is_closed = True
-        self._thread.shutdown(wait=False, cancel_futures=True)
-        wait([download for download, _ in self._downloads.values() if download.running()], timeout=1)
+        for download in self._downloads.values():
+            download.is_wanted = False
+        for download in self._downloads.values():
+            download.join(0.5)  # Time to remove its partial file.
 
-    def _queue(self, number: int) -> None:
-        def receive(amount: int) -> None:
-            if self._is_closed:
-                raise CancelledError
-            self._received[number] += amount
-
-        settings = self._jobs[number].settings if number < len(self._jobs) else None
-        with suppress(Exception):  # The next job's fault must not end this one.
-            if settings and (recipe := _worth_downloading(settings)):
-                size = recipe.download_size()
-                self._downloads[number] = self._thread.submit(fetch_all, recipe, receive), size
+    def _start(self, number: int) -> None:
+        with suppress(Exception):
+            if recipe := _worth_downloading(self._settings[number]):
+                if number:
+                    _leave_room(self._settings[number - 1], recipe)
+                download = Download(recipe, after=self._downloads.get(number - 1))
+                download.start()
+                self._downloads[number] = download
 
 
 def _worth_downloading(settings: Settings) -> Recipe | None:
@@ -61,3 +84,13 @@ def _worth_downloading(settings: Settings) -> Recipe | None:
         choose_device(settings.device)
         preview(recipe, Progress(is_shown=False))
     return recipe
+
+
+def _leave_room(current: Settings, upcoming: Recipe) -> None:
+    """Raises if the download could take disk space that the current job needs."""
+    recipe = Recipe(current, in_sweep=True)
+    with closing(recipe.digests):
+        source = recipe.source
+        output = MOST_GROWTH * sum(source.repo.sizes[name] for name in source.weights)
+        downloads = [(job.source.repo.folder, job.download_size()) for job in (recipe, upcoming)]
+        require_space([*downloads, (recipe.folder(current.dtype), output)])

@@ -86,7 +86,7 @@ def sweep_table(outcomes: Sequence[Json]) -> str:
                 outcome["status"],
                 "-" if size is None else size_text(size),
                 "-" if outcome["kl"] is None else f"{outcome['kl']:.2g}",
-                "-" if error is None else f"{error:.1e}",
+                "-" if error is None or outcome["kl"] is not None else f"{error:.1e}",  # It leaves rounding out.
                 "-" if seconds is None else f"{seconds:.1f}",
                 (outcome["reason"] or outcome["folder"] or "-").splitlines()[0],
             ]

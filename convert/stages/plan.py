@@ -68,6 +68,8 @@ def make_plan(recipe: Recipe, source: Checkpoint, way_in: Remapping) -> Plan:
         left_out=[*_left_out(source, way_in, target.carries_config), *text.left_out],
         notes=list(_notes(recipe, source, model, text)),
     )
+    if recipe.eval_file and not (plan.is_rounded or approximations):
+        plan.notes.append("eval_text is not used, as nothing is rounded")
     return target.complete(plan)
 
 

@@ -1,11 +1,13 @@
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from convert import pipeline
 from convert.__main__ import main
 from convert.jobs import prefetch
+from convert.jobs.prefetch import Prefetcher
 from tests.support.hub import REPO, Fault
 
 NAMES = ("a", "b", "c")
@@ -71,6 +73,28 @@ def test_a_fault_in_the_next_job_is_that_jobs_alone(three, capsys):
     assert "config.json" in damaged["reason"]
 
 
+def test_the_next_download_leaves_room_for_this_job(three, monkeypatch, capsys, tmp_path):
+    size = len(three.files["a/model.safetensors"])
+
+    def usage(_):
+        files = (path for name in ("cache", "cwd") for path in (tmp_path / name).rglob("*") if not path.is_symlink())
+        return SimpleNamespace(free=2.5 * size - sum(path.stat().st_size for path in files if path.is_file()))
+
+    monkeypatch.setattr("shutil.disk_usage", usage)
+    monkeypatch.setattr(Prefetcher, "wait_for", waiting_for_all(Prefetcher.wait_for))
+    assert main(["-m", SOURCES]) == 1
+    assert statuses(capsys) == ["built", "failed", "failed"]
+
+
+def waiting_for_all(wait_for):
+    def wait(prefetcher, number):
+        wait_for(prefetcher, number)
+        for download in prefetcher._downloads.values():
+            download.join()
+
+    return wait
+
+
 def test_an_interrupted_sweep_stops_its_download(three, monkeypatch):
     started, ended, stopped = threading.Event(), threading.Event(), []
 
@@ -80,7 +104,7 @@ def test_an_interrupted_sweep_stops_its_download(three, monkeypatch):
             while not ended.wait(0.01):
                 advance(1)
         finally:
-            stopped.append(recipe)
+            stopped.append(threading.current_thread().daemon)  # Or a stalled one would outlive the sweep.
 
     def interrupt(*_):
         assert started.wait(20)
@@ -91,6 +115,6 @@ def test_an_interrupted_sweep_stops_its_download(three, monkeypatch):
     try:
         with pytest.raises(KeyboardInterrupt):
             main(["-m", SOURCES])
-        assert len(stopped) == 1
+        assert stopped == [True]
     finally:
         ended.set()

@@ -39,9 +39,11 @@ def vocabulary_metadata(text: Bundle, vocab_size: int) -> dict[str, Any]:
         merges = definition["model"]["merges"] or [IDLE_MERGE]
         splitting = {KEY.MODEL: "gpt2", KEY.PRE: fit.splitting_rule(definition), KEY.MERGES: merges}
     metadata = {
-        **splitting,
+        KEY.MODEL: splitting.pop(KEY.MODEL),
+        KEY.PRE: splitting.pop(KEY.PRE),
         KEY.LIST: tokens,
         KEY.TOKEN_TYPE: types,
+        **splitting,
         **_roles(tokenizer, stop_ids(text), tokens),
         **_templates(text.templates),
     }
