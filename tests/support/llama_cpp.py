@@ -21,9 +21,14 @@ needs_llama_cpp = pytest.mark.skipif(
 
 
 def run(program, *arguments):
-    done = subprocess.run([program, *map(str, arguments)], stdin=subprocess.DEVNULL, capture_output=True, timeout=300)
-    assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
-    return done.stdout.decode(errors="replace")
+    """On a busy machine llama-completion can exit before its logging thread has printed all. It is then run again."""
+    for _ in range(50):
+        command = [program, *map(str, arguments)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=300)
+        assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
+        if program != "llama-completion" or b"total time" in done.stderr:  # It logs that after the text.
+            return done.stdout.decode(errors="replace")
+    pytest.fail(f"{program} never printed to the end.")
 
 
 def prompted(program, model, prompt, *options):
