@@ -87,11 +87,9 @@ def _describe(recipe: Recipe, report: Report, settings: dict[str, str]) -> None:
         t.encoding.name if isinstance(t, Packed) else dtype_name(t.dtype) for t in _weights(stored.tensors).values()
     }
     report.dtypes = sorted(kinds)
-    if has_book_lora(stored):
+    if has_lora := has_book_lora(stored):
         report.unknown["lora_scale"] = "what the LoRA layers multiply their product by: alpha, or alpha / rank"
-    stored = adapt(
-        replace(stored, tensors=lazy.without_values(stored.tensors)), adapter, 1 if has_book_lora(stored) else None
-    )
+    stored = adapt(replace(stored, tensors=lazy.without_values(stored.tensors)), adapter, 1 if has_lora else None)
     family, layout = match(stored.tensors, stored.config)
     report.family, report.layout = family.name, str(layout)
     checkpoint = _recognised(stored, layout, report, settings)

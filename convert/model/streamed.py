@@ -62,6 +62,7 @@ class MappedLinear(nn.Module):
         super().__init__()
         self.weight, self.bias, self.pool, self.cores = weight, bias, pool, cores
         self.whole = torch.empty(0) if pool else weight.whole()
+        self.suits_16_bit_kernel = _suits_16_bit_kernel(weight)
 
     def forward(self, x: Tensor) -> Tensor:
         weight, is_few = self.weight, x.numel() <= FEW_TOKENS * x.shape[-1]
@@ -70,7 +71,7 @@ class MappedLinear(nn.Module):
             y = linear(x, self.whole)
         elif is_few and isinstance(weight, Packed):
             y = self._in_shares(weight.encoding.times, x, weight.rows.whole(), self.pool)
-        elif is_few and x.dtype == torch.float32 and _suits_16_bit_kernel(weight):
+        elif is_few and x.dtype == torch.float32 and self.suits_16_bit_kernel:
             y = self._in_shares(times_16_bit, x, weight.whole(), self.pool)
         else:
             parts = self.pool.map(lambda box: linear(x, weight.read(box).to(x.dtype)), weight.blocks())

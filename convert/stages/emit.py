@@ -67,6 +67,5 @@ def emit(recipe: Recipe, plan: Plan, destination: Destination, progress: Progres
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
     release_freed_memory()
-    written = Written(folder, files | dict.fromkeys(plan.small_files))
-    recipe.digests.begin(folder, [name for name in plan.shards if name in written.unhashed])
-    return written
+    recipe.digests.begin(folder, [name for name, digest in files.items() if digest is None])
+    return Written(folder, files | dict.fromkeys(plan.small_files))
