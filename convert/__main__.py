@@ -10,13 +10,10 @@ from typing import Any
 
 from convert.config.overrides import config_folders, from_command_line, parse_options
 from convert.config.search import option_names, searching
-from convert.console.command import report_failure, run_and_exit
+from convert.console.command import STOP_SIGNALS, report_failure, run_and_exit
 from convert.console.text import help_page, print_json, say, show
 from convert.errors import describe
 from convert.version import __version__
-
-# Only Windows has SIGBREAK, and it is the one signal that another program can send there.
-STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGBREAK")]
 
 
 def main(arguments: list[str]) -> int:

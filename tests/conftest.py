@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, settings
 
 from convert.__main__ import main
 from convert.config import compose
+from convert.jobs import sweep_task
 from convert.mapping import files
 from tests.support.commands import contents
 from tests.support.composing import cached_compose
@@ -60,6 +61,20 @@ def without_repeated_work(request, tmp_path, monkeypatch):
         monkeypatch.setattr(compose, "compose", partial(cached_compose, tmp_path))
     if subject not in ("artifact", "files", "formats"):
         monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+class InThisProcess:
+    """Takes the place of a sweep's worker process."""
+
+    def __init__(self, service):
+        self.call = service
+        self.close = service.close
+
+
+@pytest.fixture(autouse=True)
+def sweeps_in_this_process(monkeypatch):
+    """A worker would import torch anew and miss a test's patches. A command in a process of its own has a real one."""
+    monkeypatch.setattr(sweep_task, "Worker", InThisProcess)
 
 
 @pytest.fixture

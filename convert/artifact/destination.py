@@ -5,6 +5,7 @@ rebuilt from within, since its parent may be read-only or on another disk.
 """
 
 import os
+import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,7 @@ from convert.files.disk import replace_file, sync_file
 from convert.files.lock import locked
 
 HIDDEN = ".convert-"
+ANY_LOCK_FILE = f".*{HIDDEN}lock"
 
 
 class Destination:
@@ -112,12 +114,20 @@ class Destination:
         replace_file(self.path / MANIFEST, manifest.to_bytes(), scratch=self.staging() / MANIFEST)
 
 
-def clear_abandoned(parent: Path) -> None:
-    """Clears up after killed runs on any folder in `parent`, and leaves running ones alone."""
-    for lock_file in parent.glob(f".*{HIDDEN}lock"):
-        name = lock_file.name[1:].removesuffix(f"{HIDDEN}lock")
-        with suppress(OSError, ConvertError), Destination(parent / name).held(wait=False):
-            pass
+def clear_abandoned(parent: Path, wait_seconds: float = 0) -> None:
+    """Clear up after killed runs on any folder in `parent`, and leave running ones alone.
+
+    A process that was killed just now holds its lock until the system has freed its memory: `wait_seconds` is for that.
+    """
+    deadline = time.monotonic() + wait_seconds
+    while True:
+        for lock_file in parent.glob(ANY_LOCK_FILE):
+            name = lock_file.name[1:].removesuffix(f"{HIDDEN}lock")
+            with suppress(OSError, ConvertError), Destination(parent / name).held(wait=False):
+                pass
+        if time.monotonic() >= deadline or not any(parent.glob(ANY_LOCK_FILE)):
+            return
+        time.sleep(0.05)
 
 
 def _lock_file(site: Path) -> Path:

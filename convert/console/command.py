@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -11,6 +12,9 @@ from typing import NoReturn
 from convert.allocator import limit_kept_memory
 from convert.console.text import print_json, say, write
 from convert.errors import describe
+
+# Only Windows has SIGBREAK, and it is the one signal that another program can send there.
+STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGBREAK")]
 
 
 def run_and_exit(main: Callable[[list[str]], int]) -> NoReturn:

@@ -12,6 +12,16 @@ from convert.console.text import say
 Advance = Callable[[int], None]
 
 
+def end_abandoned_bar() -> None:
+    """End the line of a bar whose process was killed, and show the cursor that it hid."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+
+        console = Console(stderr=True)
+        console.line()
+        console.show_cursor()
+
+
 class Progress:
     """The progress of one job. Two stages may run at once, each in its own thread."""
 

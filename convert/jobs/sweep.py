@@ -26,6 +26,7 @@ from convert.jobs.result import FAILED, failure
 from convert.jobs.sweep_task import SweepTask
 
 REMEDY = "Drop one of them, or give each its own `out`."
+KILLED_JOB_SECONDS = 2  # How long a job that its launcher killed may take to end.
 
 
 def run_sweep(overrides: list[str], config_name: str) -> list[Json]:
@@ -57,19 +58,20 @@ def _launch(config: DictConfig, jobs: list[Job]) -> list[Json]:
     prefetcher = Prefetcher(jobs) if launcher == "basic" else None  # The others run several jobs at once.
     task = SweepTask(scratch, jobs, prefetcher)
     launcher_error = None
+    wait_seconds = KILLED_JOB_SECONDS
     try:
         try:
             launch(config, task, [job.overrides for job in jobs])
+            wait_seconds = 0
         except Exception as error:  # The launcher itself failed, or a worker was killed.
             launcher_error = f"The launcher returned no result: {first_line(error)}\nIts files are in {scratch}."
         return task.outcomes(launcher_error)
     finally:
-        if prefetcher:
-            prefetcher.close()
+        task.close()
         if not launcher_error:
             shutil.rmtree(scratch, ignore_errors=True)
         for out in {job.settings.out for job in jobs if job.settings and not job.settings.dry_run}:
-            clear_abandoned(out_folder(out))  # joblib kills its workers when it is interrupted.
+            clear_abandoned(out_folder(out), wait_seconds)  # joblib kills its workers when it is interrupted.
 
 
 def _set_sweep_dir(config: DictConfig, scratch: Path) -> None:
