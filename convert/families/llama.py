@@ -8,6 +8,7 @@ from convert.layouts.book import LLAMA3_SCALING, BookLayout, same_names
 from convert.layouts.gguf import GGUFLayout
 from convert.layouts.hf import HuggingFaceLayout
 from convert.layouts.hyperparameters import Features
+from convert.layouts.torchtitan import TorchtitanLayout
 from convert.model.wiring import Wiring
 
 BOOK = BookLayout(
@@ -113,11 +114,47 @@ GGUF = GGUFLayout(
     fixed={"activation": "silu"},
     quantities={"head_dim": lambda attention: attention.head_dim},
 )
+TORCHTITAN = TorchtitanLayout.like(
+    HF,
+    name="Llama 3",
+    table="llama-torchtitan",
+    wiring=Wiring(
+        outer={"embedding": "tok_embeddings", "final_norm": "norm", "head": "output"},
+        blocks="layers",
+        block={
+            "mixer_norm": "attention_norm",
+            "query": "attention.wq",
+            "key": "attention.wk",
+            "value": "attention.wv",
+            "attention_output": "attention.wo",
+            "mlp_norm": "ffn_norm",
+            "gate": "feed_forward.w1",
+            "up": "feed_forward.w3",
+            "down": "feed_forward.w2",
+        },
+        rope_pairs="neighbours",
+    ),
+    quantities=GGUF.quantities,
+    stock_settings={
+        "hidden_act": "silu",
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 500000.0,
+        "rope_scaling": {
+            "rope_type": "llama3",
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 8192,
+        },
+    },
+)
+# The layouts that Mistral shares, which torchtitan does not train.
+COMMON_LAYOUTS = {"native": BOOK, "native-kv": replace(BOOK, module="kv_cache.llama3"), "hf": HF, "gguf": GGUF}
 
 LLAMA = Family(
     name="llama",
     features=Features(),
     book_wiring=BOOK.wiring,
-    layouts={"native": BOOK, "native-kv": replace(BOOK, module="kv_cache.llama3"), "hf": HF, "gguf": GGUF},
+    layouts={**COMMON_LAYOUTS, "torchtitan": TORCHTITAN},
 )
 FAMILIES = [LLAMA]

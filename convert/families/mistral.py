@@ -49,6 +49,6 @@ MINISTRAL_HF = replace(
 )
 
 FAMILIES = [
-    replace(llama.LLAMA, name="mistral", layouts={**llama.LLAMA.layouts, "hf": HF}),
-    replace(llama.LLAMA, name="ministral", layouts={**llama.LLAMA.layouts, "hf": MINISTRAL_HF}),
+    replace(llama.LLAMA, name="mistral", layouts={**llama.COMMON_LAYOUTS, "hf": HF}),
+    replace(llama.LLAMA, name="ministral", layouts={**llama.COMMON_LAYOUTS, "hf": MINISTRAL_HF}),
 ]

@@ -7,6 +7,7 @@ from convert.families.family import Family
 from convert.layouts import gguf, windows
 from convert.layouts.gguf import OllamaEngine
 from convert.layouts.hyperparameters import Features
+from convert.layouts.torchtitan import TorchtitanLayout
 
 FEATURES = Features(qk_norm="head")
 
@@ -36,6 +37,16 @@ GGUF = replace(
     # Ollama's own engine ignores YaRN's gain, so the gain is folded into the query's norm.
     groups=(gguf.rope_scaling(("linear", "yarn"), has_gain=False),),
     ollama_engine=OllamaEngine(splitting_rules=("qwen2",)),
+)
+TORCHTITAN = TorchtitanLayout.like(
+    HF,
+    name="Qwen3",
+    table="qwen3-torchtitan",
+    wiring=replace(
+        llama.TORCHTITAN.wiring.with_names(query_norm="attention.q_norm", key_norm="attention.k_norm"),
+        rope_pairs="halves",
+    ),
+    stock_settings={"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1000000.0},
 )
 
 EXPERT_KEYS = {
@@ -97,7 +108,13 @@ QWEN3 = Family(
     name="qwen3",
     features=FEATURES,
     book_wiring=BOOK.wiring,
-    layouts={"native": BOOK, "native-kv": replace(BOOK, module="kv_cache.qwen3"), "hf": HF, "gguf": GGUF},
+    layouts={
+        "native": BOOK,
+        "native-kv": replace(BOOK, module="kv_cache.qwen3"),
+        "hf": HF,
+        "gguf": GGUF,
+        "torchtitan": TORCHTITAN,
+    },
 )
 QWEN3_EXPERTS = Family(
     name="qwen3_moe",

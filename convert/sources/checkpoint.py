@@ -10,6 +10,7 @@ from convert.formats import safetensors
 from convert.formats.registry import read_weights
 from convert.formats.state_dict import AVERAGED
 from convert.formats.stored import Stored
+from convert.layouts.torchtitan import TOKEN_EMBEDDINGS
 from convert.sources.distributed import read_distributed
 from convert.sources.fp8 import decode_fp8
 from convert.sources.hub import HubRepo
@@ -39,6 +40,7 @@ def read_stored(source: Source) -> Stored:
     stored = decode_fp8(stored)
     refuse_quantised(source, stored)
     stored = unwrapped(stored)
+    _refuse_metas_layout(source, stored)
     if source.pickle_copy and not _is_within(_all_tensors(stored), _all_tensors(read_stored(source.pickle_copy))):
         raise source.ambiguity()
     return stored
@@ -148,6 +150,16 @@ def _kind_of_extra(name: str, tensor: Lazy, model_holders: set[str]) -> str | No
     if model_holders and not AVERAGED.search(module):
         return "beside the model"
     return None
+
+
+def _refuse_metas_layout(source: Source, stored: Stored) -> None:
+    """Refuse torchtitan's names outside a distributed checkpoint: Meta's and Mistral's own files have them too."""
+    if TOKEN_EMBEDDINGS in stored.tensors and not source.is_distributed:
+        raise ConvertError(
+            f"{TOKEN_EMBEDDINGS} shows that this checkpoint has Meta's own layout, as consolidated.00.pth does.\n"
+            "Convert the same model's Hugging Face files: for Llama 3, those beside its original/ folder. "
+            "If torchtitan trained it, convert the step's own folder."
+        )
 
 
 def _refuse_shards(source: Source, tensors: dict[str, Lazy]) -> None:

@@ -11,6 +11,7 @@ from convert.families.family import Checkpoint
 from convert.layouts.book import BookLayout
 from convert.layouts.buffers import BUFFER
 from convert.layouts.layout import find
+from convert.layouts.torchtitan import TorchtitanLayout
 from convert.model.model import Model
 from convert.stages import sequel
 from convert.stages.dtypes import Dtypes, encoded_tensors
@@ -89,6 +90,8 @@ def _assumptions(inputs: Inputs, source: Checkpoint, text: Bundle, is_artifact: 
         yield f"the config is that of {base_model}, wherever the weights do not show it"
     elif source.is_hf and not source.saved:
         yield "the activation, the norms' epsilon and the attention's scale are stock GPT-2's, as no config was saved"
+    if isinstance(source.layout, TorchtitanLayout):
+        yield _torchtitan_assumption(source.layout, source)
     has_mask = find(r"\.(att\.mask|attn\.bias)$", source.tensors)
     if not (source.is_hf or is_artifact or has_mask):
         yield "attention is causal and has no window, as no mask was saved"
@@ -104,6 +107,12 @@ def _assumptions(inputs: Inputs, source: Checkpoint, text: Bundle, is_artifact: 
         own_folders.append(inputs.adapter.repo.folder)
     if text.origin and text.origin.folder not in own_folders:
         yield f"the model was trained with the tokenizer of {text.origin.name}"
+
+
+def _torchtitan_assumption(layout: TorchtitanLayout, source: Checkpoint) -> str:
+    if layout.has_stock_settings(source.config, source.family.features):
+        return f"the run kept the RoPE of {layout}, version 0.2 or later, as a checkpoint does not record it"
+    return f"the run changed the settings of {layout} to config.json's, and kept the order of its RoPE"
 
 
 def _left_out(source: Checkpoint, to_book: Remapping, carries_config: bool) -> Iterator[str]:

@@ -12,6 +12,7 @@ from convert.formats.stored import Stored
 from convert.layouts.hf import HuggingFaceLayout
 from convert.layouts.layout import Layout, find, layer_count, matrix_shape
 from convert.layouts.sizes import check_sizes
+from convert.layouts.torchtitan import EXPORT, TOKEN_EMBEDDINGS, TorchtitanLayout
 from convert.mapping.table import load_table
 from convert.model.model import EMBEDDING
 from convert.tensors.lazy import Tensors
@@ -27,10 +28,6 @@ REFUSED_TENSORS = {
     r"\.lora[._]": "LoRA weights without their config. Save the adapter with save_pretrained, and pass adapter=.",
     r"^(classifier|qa_outputs)\.": f"a classifier head other than GPT2ForSequenceClassification's. {RESAVE}",
     r"\.mlp\.experts\.gate_up_proj$": "every expert in one tensor. Save the model with save_pretrained instead.",
-    r"^tok_embeddings\.weight$": (
-        "Meta's own layout, as consolidated.00.pth does.\n"
-        "Convert the same model's Hugging Face files: for Llama 3, those beside its original/ folder."
-    ),
 }
 
 
@@ -79,6 +76,8 @@ def recognise(stored: Stored, hints: Hints = NO_HINTS) -> Checkpoint:
 
     spec = layout.read(config, family.features)
     check_sizes(layout, config, spec)
+    if from_base and isinstance(layout, TorchtitanLayout):
+        layout.check_base_config(config, family.features)
     n_heads = spec.main_attention.n_heads
     if hints.n_heads not in (None, n_heads) and not hints.are_optional:
         raise ConvertError(
@@ -109,6 +108,8 @@ def match(tensors: Tensors, config: Json, preferred: Family | None = None) -> tu
     """Return the family and layout that model_type names, or else those whose first block is most like the tensors'."""
     preferred_first = sorted(FAMILIES.values(), key=lambda family: family is not preferred)
     candidates = [(family, layout) for family in preferred_first for layout in family.layouts.values()]
+    if TOKEN_EMBEDDINGS in tensors:
+        return _torchtitan_model(tensors, config, candidates)
     if "model_type" in config and EMBEDDING not in tensors:
         family, layout = _by_model_type(config, candidates)  # First, since no remedy helps an unknown model_type.
         _refuse_known_others(tensors)
@@ -130,6 +131,26 @@ def _by_model_type(config: Json, candidates: list[tuple[Family, Layout]]) -> tup
         if getattr(layout, "model_type", "") == config["model_type"]:
             return family, layout
     raise _another_architecture(f"The config's model_type={config['model_type']} is")
+
+
+def _torchtitan_model(tensors: Tensors, config: Json, candidates: list[tuple[Family, Layout]]) -> tuple[Family, Layout]:
+    """Return the torchtitan model that has exactly these names in its first block. They decide the order of RoPE."""
+    for family, layout in candidates:
+        if not isinstance(layout, TorchtitanLayout):
+            continue
+        first_block = {name for name in layout.named(tensors) if name.startswith(f"{layout.wiring.blocks}.0.")}
+        if first_block != layout.first_block(family.features):
+            continue
+        if config and config.get("model_type") != layout.model_type:
+            raise ConvertError(
+                f"These are weights of {layout}, and the config.json beside them lacks model_type={layout.model_type}."
+                "\nReplace it with the model's config for transformers, or remove it and name the base with model=."
+            )
+        return family, layout
+    raise ConvertError(
+        f"{TOKEN_EMBEDDINGS} shows that this is a torchtitan checkpoint, and its layers are not those of "
+        f"Llama 3 or a dense Qwen3.\n{EXPORT}"
+    )
 
 
 def _most_alike(tensors: Tensors, candidates: list[tuple[Family, Layout]]) -> tuple[Family, Layout]:

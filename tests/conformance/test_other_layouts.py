@@ -11,6 +11,7 @@ from convert.families import FAMILIES
 from tests.conformance.judges import assert_close, converted, text
 from tests.support.book import book_class
 from tests.support.models import VOCABULARY, hf_config, hf_model, load_hf, logits, randomised, save
+from tests.support.torchtitan import save_as_torchtitan
 
 LAYOUTS = [(name, layout) for name, family in FAMILIES.items() for layout in family.layouts if layout not in TARGETS]
 
@@ -35,6 +36,13 @@ def nanogpt(family):
     return model, load_hf(converted("ckpt.pt", "hf").folder)
 
 
+def torchtitan(family):
+    model = hf_model(family)
+    folder = save_as_torchtitan(model, Path("step-1"))
+    model.config.save_pretrained(folder)
+    return model, load_hf(converted(folder, "hf").folder)
+
+
 def classifier(family):
     auto = transformers.AutoModelForSequenceClassification
     model = randomised(auto.from_config(hf_config(family, num_labels=3)))
@@ -42,7 +50,7 @@ def classifier(family):
 
 
 # Each saves a model in its layout and converts it. It returns the model, and the artifact in transformers.
-CONVERTERS = {"fast": fast, "nanogpt": nanogpt, "hf-classifier": classifier}
+CONVERTERS = {"fast": fast, "nanogpt": nanogpt, "torchtitan": torchtitan, "hf-classifier": classifier}
 
 
 @pytest.mark.parametrize(("family", "layout"), LAYOUTS)
