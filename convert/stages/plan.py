@@ -48,10 +48,10 @@ def make_plan(
         # The book's config has no place for transformers' dropout rates, so an artifact's manifest keeps them.
         dropout = earlier.source.get("dropout") or {}
         model = replace(model, spec=replace(model.spec, hf_dropout=dropout))
+    notes = list(_notes(inputs, source, model, text))
     for file in (inputs.eval_file, inputs.calibration_file):
         if file:
-            check_usable(file, text)
-    notes = list(_notes(inputs, source, model, text))
+            notes += check_usable(file, text)
     if inputs.eval_file and not (dtypes.is_rounded or fitted.approximations):
         notes.append("eval_text is not used, as nothing is rounded")
     rules = [*to_book.described(), *to_target.described()]
@@ -140,6 +140,8 @@ def _notes(inputs: Inputs, source: Checkpoint, model: Model, text: Bundle) -> It
         if inputs.named_tokenizer and inputs.named_tokenizer.name == sequel.BASE.tokenizer:
             advice = f"If the sequel's scripts trained the model, pass chat_template={sequel.BASE.chat_template}"
         yield f"the tokenizer has chat tokens but no template. {advice}"
+    if inputs.settings.system:
+        yield "the chat template gives the message in system= to every chat that has none of its own"
     context = model.spec.context_length
     if context < source.spec.context_length:
         lacking = "LongRoPE like transformers'" if context in source.spec.rope_switches else "sliding window"

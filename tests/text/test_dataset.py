@@ -13,7 +13,7 @@ from convert.text.bundle import bundle
 from convert.text.chat.builtin import ALPACA, CHATML, QWEN3
 from convert.text.dataset.examples import Chat, Passage, example_of
 from convert.text.dataset.files import data_file, examples
-from convert.text.dataset.tokens import tokenised
+from convert.text.dataset.tokens import check_usable, tokenised
 from tests.support.models import END, byte_tokenizer
 
 
@@ -154,6 +154,15 @@ def test_answers_are_found_where_the_template_drops_earlier_reasoning():
 def test_a_call_is_scored_and_its_result_is_not_where_the_template_moves_the_system_message():
     chat = Chat([SYSTEM, user("Add"), CALLING, RESULT, assistant("2"), user("Thanks"), assistant("Bye")])
     assert scored_texts(chat, text_with(MOVING)) == [f"{json.dumps(CALL)}<|im_end|>", "2<|im_end|>", "Bye<|im_end|>"]
+
+
+def test_a_note_counts_the_chats_whose_tool_calls_the_template_drops():
+    calling = json.dumps({"messages": [SYSTEM, user("Hi"), CALLING, RESULT, assistant("2")]})
+    Path("data.jsonl").write_text("\n".join([calling, ROW, calling]))
+    file = data_file("calibration", "data.jsonl")
+    (note,) = check_usable(file, text_with("{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"))
+    assert "dropped from 2 of calibration's chats" in note
+    assert check_usable(file, text_with(MOVING)) == []
 
 
 def test_the_books_template_gets_the_books_input():

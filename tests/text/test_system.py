@@ -52,6 +52,12 @@ def test_the_message_can_be_read_back_and_removed():
     assert (system_of(template), without_system(template), system_of(TURNS)) == (AWKWARD, TURNS, None)
 
 
+def test_the_summary_mentions_the_message_and_does_not_quote_it(tmp_path):
+    (note,) = converted(saved(tmp_path / "source", TURNS), target="hf", system="Ahoy.").notes
+    assert "system=" in note
+    assert "Ahoy" not in note
+
+
 def test_transformers_uses_the_newest_message_unless_the_chat_has_its_own(tmp_path):
     source = saved(tmp_path / "source", TURNS)
     first = converted(source, target="native", system=AWKWARD).folder

@@ -27,13 +27,33 @@ class Tokens:
     is_scored: list[bool]  # Whether the prediction of each token is scored. Nothing predicts the first.
 
 
-def check_usable(file: DataFile, text: Bundle) -> None:
-    """Refuse a file if the model has no tokenizer, or no chat template that takes each of its chats."""
+def check_usable(file: DataFile, text: Bundle) -> list[str]:
+    """Refuse a file if the model has no tokenizer, or no chat template that takes each of its chats.
+
+    Return a "Note" line if the template takes some only by dropping their tool calls.
+    """
     if not text.tokenizer:
         raise no_tokenizer(f"{file.setting}= needs a tokenizer", text.passed_over)
+    affected = 0
     for example in examples(file):
-        if isinstance(example, Chat):
-            _render(example, _messages(example, text), text)
+        if isinstance(example, Chat) and _loses_tool_calls(example, text):
+            affected += 1
+    if not affected:
+        return []
+    return [
+        f"the chat template has no place for tool calls, so they are dropped from {affected:,} of {file.setting}'s "
+        "chats. If the model calls tools, give the template that it was trained with in chat_template="
+    ]
+
+
+def _loses_tool_calls(chat: Chat, text: Bundle) -> bool:
+    """Render a chat, and return whether it has tool calls that make no difference to the result."""
+    messages = _messages(chat, text)
+    whole = _render(chat, messages, text)
+    if not any("tool_calls" in message for message in messages):
+        return False
+    without_calls = [{key: value for key, value in message.items() if key != "tool_calls"} for message in messages]
+    return whole == _render_start(chat, without_calls, text)
 
 
 def tokenised(example: Example, text: Bundle, limit: int | None = None) -> Tokens:
