@@ -5,6 +5,7 @@ import struct
 import zipfile
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from isal.isal_zlib import crc32
@@ -21,11 +22,24 @@ LARGE_PART_BYTES = 4 * 2**30
 DAMAGE = (zipfile.BadZipFile, struct.error, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
+class _Place(NamedTuple):
+    """Where a chunk's values lie in its archive.
+
+    This is kept in place of the chunk's tensor. Thousands of small tensors, each allocated between two large blocks,
+    would keep the allocator from reusing the blocks' memory.
+    """
+
+    storage: slice
+    storage_offset: int
+    strides: Shape
+
+
 class Part:
     """A .distcp file, mapped into memory."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._places: dict[ChunkEntry, _Place] = {}
         size = path.stat().st_size
         if size > LARGE_PART_BYTES:  # torch's map would reserve memory for the whole file.
             self._memory = memoryview(mapped(path))
@@ -33,25 +47,32 @@ class Part:
             self._memory = torch.from_file(str(path), shared=False, size=size, dtype=torch.uint8).numpy().data
 
     def values(self, name: str, dtype: torch.dtype, chunk: ChunkEntry) -> Tensor:
-        """Return a view of a chunk of the named tensor, after checking its CRC."""
+        """Return a view of a chunk of the named tensor. The first call checks the chunk's CRC."""
         archive = self._memory[chunk.span.offset : chunk.span.offset + chunk.span.length]
         try:
-            records = _records(archive)
-            storage_offset, sizes, strides = _geometry(self._path, bytes(records["data.pkl"]))
-            if sizes != chunk.sizes:
-                raise ValueError(f"its shape is {list(sizes)}, and the metadata's is {list(chunk.sizes)}")
-            if records.get("byteorder", b"little") != b"little":
-                raise ValueError("it was saved on a big-endian machine")
-            return torch.frombuffer(records["data/0"], dtype=dtype).as_strided(sizes, strides, storage_offset)
+            if chunk not in self._places:
+                self._places[chunk] = self._checked_place(archive, chunk)
+            place = self._places[chunk]
+            storage = torch.frombuffer(archive[place.storage], dtype=dtype)
+            return storage.as_strided(chunk.sizes, place.strides, place.storage_offset)
         except DAMAGE as error:
             raise ConvertError(
                 f"The chunk of {name} in {self._path} cannot be read: {first_line(error)}\n"
                 "If the file is damaged, download or save the checkpoint again."
             ) from error
 
+    def _checked_place(self, archive: memoryview, chunk: ChunkEntry) -> _Place:
+        records = _records(archive)
+        storage_offset, sizes, strides = _geometry(self._path, bytes(archive[records["data.pkl"]]))
+        if sizes != chunk.sizes:
+            raise ValueError(f"its shape is {list(sizes)}, and the metadata's is {list(chunk.sizes)}")
+        if "byteorder" in records and archive[records["byteorder"]] != b"little":
+            raise ValueError("it was saved on a big-endian machine")
+        return _Place(records["data/0"], storage_offset, strides)
 
-def _records(archive: memoryview) -> dict[str, memoryview]:
-    """Return the content of each record of a zip archive, by its name within the archive's top folder."""
+
+def _records(archive: memoryview) -> dict[str, slice]:
+    """Return where each record of a zip archive lies, by its name within the archive's top folder."""
     with zipfile.ZipFile(_MemoryFile(archive)) as directory:
         entries = directory.infolist()
     has_crcs = any(entry.CRC for entry in entries)  # torch.save can be told to write none.
@@ -60,10 +81,10 @@ def _records(archive: memoryview) -> dict[str, memoryview]:
         header = entry.header_offset
         name_length, extra_length = struct.unpack_from("<HH", archive, header + LOCAL_HEADER - 4)
         start = header + LOCAL_HEADER + name_length + extra_length
-        content = archive[start : start + entry.file_size]
-        if has_crcs and crc32(content) != entry.CRC:
+        span = slice(start, start + entry.file_size)
+        if has_crcs and crc32(archive[span]) != entry.CRC:
             raise zipfile.BadZipFile(f"its record {entry.filename} fails its CRC")
-        records[entry.filename.partition("/")[2]] = content
+        records[entry.filename.partition("/")[2]] = span
     return records
 
 

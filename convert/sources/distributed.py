@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from pathlib import PurePosixPath
 
 import torch
@@ -95,7 +95,7 @@ def _joined(entry: str, tensor: TensorEntry, parts: Mapping[str, Part]) -> Lazy:
     chunks = []
     for chunk in tensor.chunks:
         values = partial(parts[chunk.span.part].values, tensor.keys[-1], tensor.dtype, chunk)
-        chunks.append(Chunk(chunk.offsets, chunk.sizes, cache(values)))
+        chunks.append(Chunk(chunk.offsets, chunk.sizes, values))
     if not is_grid(tensor.shape, chunks):
         raise _incomplete(entry, tensor)
     if not tensor.shape:

@@ -1,5 +1,6 @@
 """A checkpoint that torch.distributed.checkpoint saved is read in place."""
 
+import gc
 import os
 import pickle
 import shlex
@@ -108,6 +109,20 @@ def test_the_parts_are_not_kept_open(checkpoint):
     tensors = read_raw(Source(LocalRepo(checkpoint))).tensors
     assert all(tensor.whole().isfinite().all() for tensor in tensors.values())
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_no_tensor_is_kept_for_a_chunk_that_was_read(checkpoint):
+    """Small tensors that outlive the blocks around them fragment the heap, by hundreds of megabytes for gpt2-xl."""
+
+    def live_tensors():
+        gc.collect()
+        return sum(type(value) is torch.Tensor for value in gc.get_objects())
+
+    tensors = read_raw(Source(LocalRepo(checkpoint))).tensors
+    before = live_tensors()
+    for tensor in tensors.values():
+        tensor.whole()
+    assert live_tensors() <= before
 
 
 def test_inspect_diff_and_the_rerun(checkpoint, model, tmp_path):
