@@ -17,7 +17,7 @@ from convert.errors import ConvertError
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]  # One slice a dimension, each with its start and stop filled in.
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**21
 
 
 @dataclass(frozen=True, eq=False)

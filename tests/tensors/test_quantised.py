@@ -62,6 +62,15 @@ def test_plain_rounding_gives_the_gguf_packages_bytes(name, seed, dtype):
     assert np.array_equal(ENCODINGS[name].encode(rows), gguf.quantize(rows.float().numpy(), kind(ENCODINGS[name])))
 
 
+@given(height=st.integers(1, 70), blocks=st.integers(1, 3), first=st.integers(0, 9), is_16_bit=st.booleans())
+def test_some_columns_of_a_transposed_matrix_give_the_bytes_of_their_copy(height, blocks, first, is_16_bit):
+    stored = torch.randn(32 * blocks, 80, generator=torch.manual_seed(0))
+    if is_16_bit:
+        stored = stored.bfloat16()
+    rows = stored.T[first : first + height]
+    assert ENCODINGS["q8_0"].encode(rows).equal(ENCODINGS["q8_0"].encode(rows.contiguous()))
+
+
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_a_product_from_the_bytes(name):
     encoding, x = ENCODINGS[name], torch.randn(3, 512, generator=torch.manual_seed(0))

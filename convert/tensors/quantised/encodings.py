@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from convert.tensors.encodings import Encoding, dense, dtype_name, is_finite
+from convert.tensors.encodings import Encoding, dtype_name, is_finite
 from convert.tensors.lazy import Lazy, Shape
 
 RUN = 32  # How many values the kernels take at a time.
@@ -58,7 +58,12 @@ class Quantised(Encoding):
         return is_within(self._in_blocks(block), self._in_blocks(decoded), self.bound, SMALLEST_ERROR)
 
     def _in_blocks(self, block: Tensor) -> Any:
-        return dense(block).float().numpy().reshape(-1, self.block)
+        from convert.tensors.quantised.search import LANES, transposed
+
+        block = block.float()
+        if block.ndim == 2 and block.stride(0) == 1 and min(block.shape) >= LANES:  # Such as GPT-2's matrices.
+            return transposed(block.T.numpy()).reshape(-1, self.block)
+        return block.contiguous().numpy().reshape(-1, self.block)
 
     @cached_property
     def _importance(self) -> Any:
@@ -73,6 +78,13 @@ class Quantised(Encoding):
     def times(self, x: Tensor, rows: Tensor) -> Tensor:
         """Return F.linear(x, weight), straight from the weight's quantised rows."""
         return _times(self._kernels, x, rows)
+
+    def compile(self) -> None:
+        """Compile, or load from their cache, the kernels that writing, verifying and sampling will call."""
+        block = torch.zeros(RUN, self.block)
+        encoded = replace(self, gains=None).encode(block)
+        self.is_near(block, self.decode(encoded))
+        self.times(block, encoded)
 
     @cached_property
     def _kernels(self) -> Any:

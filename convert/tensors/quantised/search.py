@@ -17,6 +17,7 @@ from convert.tensors.quantised.vectors import (
     nearest,
     smaller,
     store,
+    transpose_square,
     with_sign,
     zeros,
 )
@@ -25,14 +26,26 @@ from convert.tensors.quantised.vectors import (
 @kernel
 def in_lanes(groups: Array) -> Array:
     """Rearrange (group, value) as (tile, value, lane). The number of groups must be a multiple of LANES."""
-    tiles = np.empty((len(groups) // LANES, groups.shape[1], LANES), np.float32)
-    for group in range(len(groups)):
-        values = groups[group]
-        tile = tiles[group // LANES]
-        lane = group % LANES
-        for index in range(len(values)):
-            tile[index, lane] = values[index]
+    size = groups.shape[1]
+    tiles = np.empty((len(groups) // LANES, size, LANES), np.float32)
+    for start in range(0, groups.size, size * LANES):
+        for column in range(0, size, LANES):
+            transpose_square(groups, size, tiles, LANES, (start + column, start + column * LANES))
     return tiles
+
+
+@kernel
+def transposed(matrix: Array) -> Array:
+    """Return a dense transpose. The matrix is at least LANES by LANES, and the values of each row lie side by side."""
+    height, width = matrix.shape
+    stride = matrix.strides[0] // matrix.itemsize
+    result = np.empty((width, height), np.float32)
+    for top in range(0, height, LANES):
+        row = min(top, height - LANES)  # The last square overlaps the one before it.
+        for left in range(0, width, LANES):
+            column = min(left, width - LANES)
+            transpose_square(matrix, stride, result, height, (row * stride + column, column * height + row))
+    return result
 
 
 @kernel

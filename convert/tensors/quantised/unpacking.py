@@ -70,16 +70,22 @@ def _five_bits(data: Array, at: int, first: int) -> Vector:
 
 
 @inlined
-def _scaled_by_group(q: Vector, data: Array, at: int, first: int) -> Vector:
-    """Return the values of sixteen levels of Q4_K or Q5_K, given their group's 6-bit scale and minimum."""
-    group = at + 4 + first // 32
-    if first < 128:
-        scale = _byte(data, group) & 63
-        minimum = _byte(data, group + 4) & 63
-    else:
-        scale = (_byte(data, group + 4) & 15) | ((_byte(data, group - 4) >> 6) << 4)
-        minimum = (_byte(data, group + 4) >> 4) | ((_byte(data, group) >> 6) << 4)
-    return multiply_add(q, _float16(data, at) * np.float32(scale), -_float16(data, at + 2) * np.float32(minimum))
+def _unpack_scales(kind: int, data: Array, at: int, scales: Array) -> None:
+    """Fill in the scale of each group of a Q6_K block, or the eight scales and eight offsets of a Q4_K or Q5_K one."""
+    if kind == Q6_K:
+        store(scales, 0, ((load(data, at + 192) ^ 128) - 128) * _float16(data, at + 208))
+    if kind in (Q4_K, Q5_K):
+        # These undo `packing._pack_6_bit`. Only a vector's first four lanes count: the next store overwrites the rest.
+        first_scales = load(data, at + 4)
+        first_minimums = load(data, at + 8)
+        last_scales = (load(data, at + 12) & 15) | ((first_scales >> 6) << 4)
+        last_minimums = (load(data, at + 12) >> 4) | ((first_minimums >> 6) << 4)
+        scale_unit = _float16(data, at)
+        offset_unit = -_float16(data, at + 2)
+        store(scales, 0, (first_scales & 63) * scale_unit)
+        store(scales, 4, last_scales * scale_unit)
+        store(scales, 8, (first_minimums & 63) * offset_unit)
+        store(scales, 12, last_minimums * offset_unit)
 
 
 @inlined
@@ -91,7 +97,7 @@ def _q3_k_multiple(data: Array, at: int, group: int) -> Any:
 
 
 @inlined
-def _sixteen(kind: int, data: Array, at: int, first: int) -> Vector:
+def _sixteen(kind: int, data: Array, at: int, first: int, scales: Array) -> Vector:
     """Decode the sixteen values from `first`, in the block that starts at `at`."""
     if kind == FLOAT16:
         return _widened(load(data, at + first))
@@ -110,13 +116,12 @@ def _sixteen(kind: int, data: Array, at: int, first: int) -> Vector:
         return (q - 4) * (_float16(data, at + 108) * np.float32(_q3_k_multiple(data, at + 96, first // 16)))
     if kind == Q6_K:
         q = _bits(data, at, first, 4, 64) | (_bits(data, at + 128, first, 2, 32) << 4)
-        multiple = np.int8(_byte(data, at + 192 + first // 16))
-        return (q - 32) * (_float16(data, at + 208) * np.float32(multiple))
+        return (q - 32) * scales[np.uint64(first // 16)]
     if kind == Q4_K:
         q = _bits(data, at + 16, first, 4, 32)
     else:  # Q5_K
         q = _bits(data, at + 48, first, 4, 32) | (_bits(data, at + 16, first, 1, 32) << 4)
-    return _scaled_by_group(q, data, at, first)
+    return multiply_add(q, scales[np.uint64(first // 32)], scales[np.uint64(8 + first // 32)])
 
 
 class Kernels(NamedTuple):
@@ -130,11 +135,15 @@ def kernels(name: str, block: int, block_bytes: int) -> Kernels:
     kind = NAMES.index(name)
 
     def decode(data: Array, values: Array) -> None:
+        scales = np.empty(2 * LANES, np.float32)
         for number in range(values.size // block):
+            at = number * block_bytes
+            _unpack_scales(kind, data, at, scales)
             for first in range(0, block, LANES):
-                store(values, number * block + first, _sixteen(kind, data, number * block_bytes, first))
+                store(values, number * block + first, _sixteen(kind, data, at, first, scales))
 
     def times(data: Array, x: Array, y: Array) -> None:
+        scales = np.empty(2 * LANES, np.float32)
         blocks = x.shape[1] // block
         for row in range(len(data)):
             for token in range(len(x)):
@@ -142,10 +151,11 @@ def kernels(name: str, block: int, block_bytes: int) -> Kernels:
                 for number in range(blocks):
                     at = (row * blocks + number) * block_bytes
                     column = (token * blocks + number) * block
+                    _unpack_scales(kind, data, at, scales)
                     for first in range(0, block, 2 * LANES):
                         second = first + LANES
-                        even = multiply_add(_sixteen(kind, data, at, first), load(x, column + first), even)
-                        odd = multiply_add(_sixteen(kind, data, at, second), load(x, column + second), odd)
+                        even = multiply_add(_sixteen(kind, data, at, first, scales), load(x, column + first), even)
+                        odd = multiply_add(_sixteen(kind, data, at, second, scales), load(x, column + second), odd)
                 y[token, row] = total(even + odd)
 
     for function in (decode, times):

@@ -89,6 +89,36 @@ def from_bits(_: Any, vector: Any) -> Any:
     return FLOATS(INTEGERS), code
 
 
+@intrinsic
+def transpose_square(_: Any, source: Any, source_stride: Any, target: Any, target_stride: Any, starts: Any) -> Any:
+    """Copy sixteen rows of sixteen floats, transposed. `starts` has the square's flat index in each of the arrays."""
+    half = LANES // 2
+    first_halves = INTEGERS.lowered([n // 2 + n % 2 * LANES for n in range(LANES)])
+    second_halves = INTEGERS.lowered([half + n // 2 + n % 2 * LANES for n in range(LANES)])
+
+    def code(context: Any, builder: Any, _: Any, values: Any) -> None:
+        source_array, source_step, target_array, target_step, both_starts = values
+        source_start, target_start = cgutils.unpack_tuple(builder, both_starts)
+
+        def row_addresses(kind: Any, array: Any, step: Any, start: Any) -> list[Any]:
+            indices = [builder.add(start, builder.mul(step, step.type(row))) for row in range(LANES)]
+            return [_address(context, builder, kind, array, index, FLOATS.lowered) for index in indices]
+
+        sources = row_addresses(source, source_array, source_step, source_start)
+        targets = row_addresses(target, target_array, target_step, target_start)
+        rows = [builder.load(address, align=1) for address in sources]
+        for _ in range(4):  # Interleaving the upper rows with the lower ones four times transposes sixteen of them.
+            interleaved = []
+            for upper, lower in zip(rows[:half], rows[half:], strict=True):
+                interleaved.append(builder.shuffle_vector(upper, lower, first_halves))
+                interleaved.append(builder.shuffle_vector(upper, lower, second_halves))
+            rows = interleaved
+        for row, address in zip(rows, targets, strict=True):
+            builder.store(row, address, align=1)
+
+    return types.none(source, types.intp, target, types.intp, types.UniTuple(types.intp, 2)), code
+
+
 def _broadcast(context: Any, builder: Any, value: Any, given: Any, wanted: VectorType) -> Any:
     """Emit the conversion of a number or a vector to the wanted type of vector."""
     if given == wanted:
