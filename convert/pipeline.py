@@ -25,6 +25,7 @@ from convert.stages.fit import fit, fitted_model
 from convert.stages.gather import gather
 from convert.stages.pad import pad
 from convert.stages.plan import make_plan
+from convert.stages.precompile import compiling_kernels
 from convert.stages.publish import describe, publish
 from convert.stages.read import read
 from convert.stages.recognise import Hints
@@ -38,9 +39,9 @@ from convert.stages.wrap import dtypes_with_towers
 
 def prepare(inputs: Inputs, output: Output, progress: Progress) -> Plan:
     """Download the source, unless its headers already show that it cannot convert, and plan its conversion."""
-    if inputs.source.is_absent:
-        preview(inputs, output, progress)
-    download(inputs, progress)
+    previewed = preview(inputs, output, progress) if inputs.source.is_absent else None
+    with compiling_kernels(previewed):
+        download(inputs, progress)
     return plan(inputs, output, progress)
 
 
@@ -82,7 +83,7 @@ def build(plan: Plan, output: Output, destination: Destination, device: torch.de
         if settings.verify or plan.approximations:
             text_bytes = inputs.eval_file.path.stat().st_size if inputs.eval_file else None
             with progress.stage("verify", text_bytes) as advance:
-                verification = verify(plan, written, device, advance)
+                verification = verify(inputs, plan, written, device, advance)
             check_kl(verification.figures, settings.max_kl)
         with progress.stage("checksums"):
             manifest = describe(inputs, plan, written, verification)

@@ -20,16 +20,22 @@ def recipe(inputs: Inputs, tables: Iterable[str], dtype: str) -> Json:
     """Return the settings, and the hashes of the tables and the inputs."""
     record = _settings(inputs, dtype)
     record["tables"] = {name: table_digest(name) for name in tables}
-    record["source"] = inputs.source.repo.identity(inputs.source_files, inputs.digests)
-    record["adapter"] = None
-    if inputs.adapter:
-        record["adapter"] = inputs.adapter.repo.identity(inputs.adapter_files, inputs.digests)
+    record |= weights_identity(inputs)
     record["tokenizer"] = None
     if inputs.tokenizer:
         record["tokenizer"] = _tokenizer_identity(inputs.tokenizer, inputs)
     if inputs.is_base_model_out_of_reach:  # The artifact lacks its files, so the next run builds again.
         record["out_of_reach"] = True
     return record
+
+
+def weights_identity(inputs: Inputs) -> Json:
+    """Return the part of the recipe on which the source's weights depend."""
+    adapter = None
+    if inputs.adapter:
+        adapter = inputs.adapter.repo.identity(inputs.adapter_files, inputs.digests)
+    source = inputs.source.repo.identity(inputs.source_files, inputs.digests)
+    return {"source": source, "adapter": adapter, "lora_scale": inputs.settings.lora_scale}
 
 
 def current_manifest(inputs: Inputs, folder: Path) -> Manifest | None:

@@ -26,13 +26,17 @@ def in_background(work: Callable[[Cores], T], device: torch.device) -> Iterator[
         return
 
     is_cancelled = threading.Event()
+    is_awaited = threading.Event()
 
     def available_cores() -> int:
         if is_cancelled.is_set():
             raise CancelledError
+        if not is_awaited.is_set():  # The other cores are busy, so handing them work would only cost time.
+            return 1
         return cores
 
     def result() -> T:
+        is_awaited.set()
         while wait([started], timeout=0.1).not_done:
             pass  # Poll, because Ctrl-C does not end a plain wait if the signal reaches another thread.
         return started.result()

@@ -36,7 +36,7 @@ def forward(
     if cache is not None:
         cache.ids = text
     wanted = 1 if only_last else ids.shape[1]
-    return head(spec, x[:, -wanted:], run)
+    return head(spec, run.normalise(x[:, -wanted:], "final_norm"), weights)
 
 
 def embed(spec: Architecture, ids: Tensor, run: Pass) -> Tensor:
@@ -73,9 +73,9 @@ def run_layer(layer: Layer, number: int, x: Tensor, run: Pass) -> Tensor:
     return x
 
 
-def head(spec: Architecture, x: Tensor, run: Pass) -> Tensor:
-    """Return the logits of the residual stream after the last layer."""
-    logits = run.weights.linear(run.normalise(x, "final_norm"), "head")
+def head(spec: Architecture, x: Tensor, weights: Weights) -> Tensor:
+    """Return the logits of the final norm's output."""
+    logits = weights.linear(x, "head")
     if spec.logit_scale != 1:
         logits = logits * spec.logit_scale
     if spec.logit_cap:

@@ -15,25 +15,31 @@ ROWS_STEP = 8  # The number of rows given to oneDNN is a multiple of this.
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """Return F.linear(x, weight), by the fastest kernel. It supports no gradients."""
-    if not (HAS_X86_KERNELS and x.is_cpu and x.dtype == torch.float32 and weight.is_contiguous()):
+    is_dense = weight.is_contiguous() or weight.T.is_contiguous()
+    if not (HAS_X86_KERNELS and x.is_cpu and x.dtype == torch.float32 and is_dense):
         return F.linear(x, weight)
     rows = x.reshape(-1, x.shape[-1])
-    if len(rows) == 1 and len(weight) >= STREAMS:
+    if len(rows) == 1 and len(weight) >= STREAMS and weight.is_contiguous():
         y = _one_row(rows, weight)
+    elif len(rows) == 1:
+        y = F.linear(rows, weight)
     else:
         y = _through_onednn(rows, weight)
     return y.view(*x.shape[:-1], -1)
 
 
 def _through_onednn(rows: Tensor, weight: Tensor) -> Tensor:
-    """Multiply with oneDNN, which for few rows is twice as fast as the BLAS behind dense tensors."""
+    """Multiply with oneDNN, which on AMD's CPUs is twice as fast as the BLAS behind dense tensors."""
     count = len(rows)
     # oneDNN keeps a kernel for each shape that it meets, and every expert gets a different number of rows.
     padding = -count % ROWS_STEP
     if padding:
         rows = F.pad(rows, (0, 0, 0, padding))
-    y = F.linear(rows.to_mkldnn(), weight).to_dense()
-    return y[:count]
+    if weight.is_contiguous():
+        y = F.linear(rows.to_mkldnn(), weight)
+    else:  # F.linear would copy a transposed weight. A linear layer's backward pass multiplies by it as it lies.
+        y = torch.ops.aten.mkldnn_linear_backward_input([len(rows), len(weight)], rows.to_mkldnn(), weight.T)
+    return y.to_dense()[:count]
 
 
 def _one_row(x: Tensor, weight: Tensor) -> Tensor:

@@ -6,15 +6,18 @@ source against the planned tensors, and those against the file, value by value.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import filterfalse
 
 import torch
 
 from convert.allocator import release_freed_memory
+from convert.artifact.inputs import Inputs
 from convert.artifact.plan import Plan
+from convert.artifact.recipe import weights_identity
 from convert.console.progress import Advance
 from convert.errors import ConvertError
-from convert.files.disk import Json
+from convert.files.disk import Json, json_bytes
 from convert.layouts.buffers import wrong_buffer
 from convert.layouts.hyperparameters import hyperparameters
 from convert.model.differences import adopting
@@ -37,6 +40,7 @@ from convert.verification.divergence import TEXT, Window, divergence, longest_ch
 from convert.verification.head_count import check_head_count
 from convert.verification.probes import Probe, first_disagreement, probe
 from convert.verification.reference import Reference
+from convert.verification.remembered import remembered_for
 from convert.verification.towers import compare_towers
 
 
@@ -46,7 +50,7 @@ class Verification:
     confirms_head_count: bool
 
 
-def verify(plan: Plan, written: Written, device: torch.device, advance: Advance) -> Verification:
+def verify(inputs: Inputs, plan: Plan, written: Written, device: torch.device, advance: Advance) -> Verification:
     """Return what was compared and how closely it agrees, or raise at the first difference."""
     checkpoint = plan.source
     layout = plan.layout
@@ -55,7 +59,8 @@ def verify(plan: Plan, written: Written, device: torch.device, advance: Advance)
     spec = layout.read(layout.complete(stored.config, tensors, None), checkpoint.family.features)
     if name := wrong_buffer(tensors, spec):
         raise failure(f"{name} is not the causal mask")
-    compared = [f"{spec.n_layers} layers and the logits", _compared_values(plan)]
+    layers = "1 layer" if spec.n_layers == 1 else f"{spec.n_layers} layers"
+    compared = [f"{layers} and the logits", _compared_values(plan)]
     tokenizer = plan.text.tokenizer
     if tokenizer:
         _compare_tokenizers(plan, written)
@@ -93,9 +98,10 @@ def verify(plan: Plan, written: Written, device: torch.device, advance: Advance)
         if confirms_head_count:
             compared.append("other head counts")
         if plan.is_rounded:
-            result["rounding"] = _cost(plan, source, artifact, tokens, advance)
+            result["rounding"] = _cost(inputs, plan, source, artifact, tokens, advance)
         if plan.approximations:
-            result["approximation"] = _cost(plan, as_saved, artifact, tokens, advance) | {"changed": _changed(plan)}
+            cost = _cost(inputs, plan, as_saved, artifact, tokens, advance)
+            result["approximation"] = cost | {"changed": _changed(plan)}
     result |= {"tolerance": TOLERANCE, "tokens": len(tokens.ids), "device": device.type, "compared": compared}
     return Verification(result, confirms_head_count)
 
@@ -130,13 +136,15 @@ def _compare_tokenizers(plan: Plan, written: Written) -> None:
         raise failure(f"the artifact's tokenizer gives other ids than the source's for {text[:40]!r}")
 
 
-def _cost(plan: Plan, source: Reference, artifact: Reference, seeded: Probe, advance: Advance) -> Json:
+def _cost(inputs: Inputs, plan: Plan, source: Reference, artifact: Reference, seeded: Probe, advance: Advance) -> Json:
     """Return the KL on the first there is of: eval_text, what calibration held back, our own English, seeded ids."""
     spec = plan.model.spec
+    remembered = remembered_for(json_bytes(weights_identity(inputs)))
+    cost_on = partial(divergence, source, artifact, remembered=remembered)
     if plan.settings.eval_text:
         file = unread_file("eval_text", plan.settings.eval_text)
         unseen = filterfalse(plan.calibrated_on.has_seen, examples(file, advance))
-        cost = divergence(source, artifact, windows(unseen, plan.text, spec))
+        cost = cost_on(windows(unseen, plan.text, spec))
         if not cost:
             raise ConvertError(
                 f"{file} has nothing to score: the model's tokenizer makes no tokens of it, "
@@ -144,8 +152,8 @@ def _cost(plan: Plan, source: Reference, artifact: Reference, seeded: Probe, adv
             )
         return cost | {"text": "eval_text"}
     held_back = plan.calibrated_on.held_back
-    if held_back and (cost := divergence(source, artifact, windows(held_back, plan.text, spec))):
+    if held_back and (cost := cost_on(windows(held_back, plan.text, spec))):
         return cost | {"text": "held-back calibration data"}
-    if plan.text.tokenizer and (cost := divergence(source, artifact, windows([Passage(TEXT)], plan.text, spec))):
+    if plan.text.tokenizer and (cost := cost_on(windows([Passage(TEXT)], plan.text, spec))):
         return cost | {"text": "English"}
-    return (divergence(source, artifact, [Window.of_probe(seeded)]) or {}) | {"text": "random ids"}
+    return (cost_on([Window.of_probe(seeded)]) or {}) | {"text": "random ids"}

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from convert.errors import ConvertError
 from convert.files.disk import Json
+from convert.model.wiring import Location
 from convert.tensors.encodings import Encoded
 from convert.tensors.lazy import Box, Lazy, Tensors
 from convert.verification.probes import Probe
@@ -23,6 +24,17 @@ def compare_states(source: Reference, artifact: Reference, probe: Probe, is_shif
 
     With `is_shifted`, the logits may differ by a constant, which changes no probability.
     """
+    try:
+        return _largest_errors(source, artifact, probe, is_shifted)
+    except ConvertError:
+        if not source.weights.updates:
+            raise
+    # LoRA runs faster unmerged, but then rounds differently from the artifact. A layer can amplify that a
+    # hundredfold, so the verdict is left to a source whose matrices are merged too.
+    return _largest_errors(source.with_lora_merged(), artifact, probe, is_shifted)
+
+
+def _largest_errors(source: Reference, artifact: Reference, probe: Probe, is_shifted: bool) -> Json:
     places = ["the embeddings", *(f"layer {number}" for number in range(source.spec.n_layers)), LOGITS]
     wanted = source.states(probe.ids, probe.positions)
     found = artifact.states(probe.ids, probe.positions)
@@ -61,11 +73,13 @@ def compare_shapes(source: Reference, artifact: Reference) -> None:
 def compare_rows(source: Reference, artifact: Reference) -> None:
     """Compare the embeddings, routers and experts value by value."""
     for want, got in zip(source.sparsely_used(), artifact.sparsely_used(), strict=True):
-        same_blocks = (
-            source.weights.block(want, rows).equal(artifact.weights.block(got, rows)) for rows in row_blocks(want)
-        )
+        same_blocks = source.weights.each(partial(_has_same_rows, source, want, artifact, got), row_blocks(want))
         if want.parameter.shape != got.parameter.shape or not all(same_blocks):
             raise failure(f"the rows of {got.weight} differ from those of the source's {want.weight}")
+
+
+def _has_same_rows(source: Reference, want: Location, artifact: Reference, got: Location, rows: slice) -> bool:
+    return source.weights.block(want, rows).equal(artifact.weights.block(got, rows))
 
 
 def compare_with_plan(planned: Mapping[str, Encoded], written: Tensors, map: Map) -> None:

@@ -19,6 +19,7 @@ from convert.text.dataset.examples import Chat, Example
 from convert.text.dataset.tokens import tokenised
 from convert.verification.probes import Probe, encoded
 from convert.verification.reference import Reference
+from convert.verification.remembered import Remembered
 
 # Scored without eval_text=. It is short to save time, and never repeats itself, since repeats are too easy to predict.
 TEXT = (
@@ -103,7 +104,9 @@ def _answers_window(example: Example, text: Bundle, spec: Architecture) -> Windo
     )
 
 
-def divergence(source: Reference, artifact: Reference, windows: Iterable[Window]) -> Json | None:
+def divergence(
+    source: Reference, artifact: Reference, windows: Iterable[Window], remembered: Remembered
+) -> Json | None:
     """Return the mean KL in nats, the share of top tokens kept and the largest logit error, or None without a token."""
     kl = 0.0
     kept = 0
@@ -112,7 +115,7 @@ def divergence(source: Reference, artifact: Reference, windows: Iterable[Window]
     coverage: Json = {}
     switches = [*source.spec.rope_switches, *artifact.spec.rope_switches]
     for batch in _batches(_counted(windows, coverage), BATCH_VALUES // source.spec.emb_dim, switches):
-        comparison = _compared_batch(source, artifact, batch)
+        comparison = _compared_batch(source, artifact, batch, remembered)
         kl += float(comparison.kl.sum())
         kept += int(comparison.has_same_top.sum())
         largest = max(largest, float(comparison.largest_error.max()))
@@ -164,15 +167,23 @@ def _batches(windows: Iterator[Window], most_tokens: int, rope_switches: list[in
         yield batch
 
 
-def _compared_batch(source: Reference, artifact: Reference, batch: list[Window]) -> "_Comparison":
+def _compared_batch(
+    source: Reference, artifact: Reference, batch: list[Window], remembered: Remembered
+) -> "_Comparison":
     """Run the windows padded on the right, where no earlier token sees the padding."""
     ids = pad_sequence([window.ids for window in batch], batch_first=True)
     positions = batch[0].positions
     scored = torch.cat([row * len(positions) + window.scored for row, window in enumerate(batch)])
-    part_size = LOGITS_AT_ONCE // len(scored)
-    source_parts = source.logits_in_parts(ids, positions, scored, part_size)
-    artifact_parts = artifact.logits_in_parts(ids, positions, scored, part_size)
-    return reduce(_joined, map(_compared, source_parts, artifact_parts))
+    source_inputs = remembered.head_inputs(source, ids, positions, scored)
+    artifact_inputs = artifact.head_inputs(ids, positions, scored)
+
+    def compared_part(outputs: slice) -> _Comparison:
+        return _compared(source.some_logits(source_inputs, outputs), artifact.some_logits(artifact_inputs, outputs))
+
+    count = source.n_logits
+    step = LOGITS_AT_ONCE // len(scored)
+    parts = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    return reduce(_joined, source.weights.each(compared_part, parts))
 
 
 class _Comparison(NamedTuple):
@@ -194,20 +205,26 @@ class _Comparison(NamedTuple):
 
 def _compared(source_logits: Tensor, artifact_logits: Tensor) -> _Comparison:
     """Return the figures over one part of the vocabulary."""
-    source_logits = source_logits.double()
-    artifact_logits = artifact_logits.double()
     errors = source_logits - artifact_logits
     source_top = source_logits.max(-1)
     artifact_top = artifact_logits.max(-1)
+    source_odds = _odds(source_logits, source_top.values)
+    artifact_odds = _odds(artifact_logits, artifact_top.values)
+    source_sum = source_odds.sum(-1)
     return _Comparison(
-        source_log_sum=source_logits.logsumexp(-1),
-        artifact_log_sum=artifact_logits.logsumexp(-1),
-        mean_error=(source_logits.softmax(-1) * errors).sum(-1),
+        source_log_sum=source_top.values + source_sum.log(),
+        artifact_log_sum=artifact_top.values + artifact_odds.sum(-1).log(),
+        mean_error=(source_odds * errors).sum(-1) / source_sum,
         source_top=source_top.values,
         artifact_top=artifact_top.values,
         has_same_top=source_top.indices == artifact_top.indices,
         largest_error=errors.abs().amax(-1),
     )
+
+
+def _odds(logits: Tensor, top: Tensor) -> Tensor:
+    """Return how likely each token is beside the top one. It is in float64, since a KL can be below 1e-7."""
+    return (logits.double() - top[:, None]).exp_()
 
 
 def _joined(one: _Comparison, other: _Comparison) -> _Comparison:

@@ -73,6 +73,9 @@ class Reference:
             self.spec.with_attention(without_gain), replace(self.weights, rounding=rounding, gains=by_slot)
         )
 
+    def with_lora_merged(self) -> "Reference":
+        return Reference(self.spec, replace(self.weights, merges_lora=True))
+
     def misfit(self) -> str | None:
         """Return a tensor that the wiring expects and that is missing or has another shape."""
         tensors = self.weights.tensors
@@ -86,27 +89,30 @@ class Reference:
         run = Pass(self.weights, self.spec.norm, positions)
         for x in self._residuals(ids[None], run):
             yield x[0].cpu()
-        yield forward.head(self.spec, x, run)[0].cpu()
+        yield forward.head(self.spec, run.normalise(x, "final_norm"), self.weights)[0].cpu()
 
     def logits(self, ids: Tensor, positions: Tensor) -> Tensor:
-        outputs = self.weights.locations[HEAD_SLOT].rows.stop
-        return next(self.logits_in_parts(ids[None], positions, torch.arange(len(ids)), outputs))
+        """Return the logits after each token, on the CPU."""
+        return deque(self.states(ids, positions), maxlen=1).pop()
 
-    def logits_in_parts(self, ids: Tensor, positions: Tensor, scored: Tensor, width: int) -> Iterator[Tensor]:
-        """Yield the logits after some tokens of a batch, for `width` of the head's outputs at a time.
+    def head_inputs(self, ids: Tensor, positions: Tensor, scored: Tensor) -> Tensor:
+        """Return the final norm's output for some tokens of a batch.
 
         `ids` is shaped (batch, token), and `scored` indexes it as if it were flat.
         """
         run = Pass(self.weights, self.spec.norm, positions)
         x = deque(self._residuals(ids, run), maxlen=1).pop()
-        x = x.flatten(0, 1)[None, scored.to(x.device)]
-        locations = self.weights.locations
-        head = locations[HEAD_SLOT]
-        final_norm = locations[Slot("final_norm")]
-        for start in range(0, head.rows.stop, width):
-            part = replace(head, rows=slice(start, min(start + width, head.rows.stop)))
-            weights = replace(self.weights, locations={final_norm.slot: final_norm, HEAD_SLOT: part})
-            yield forward.head(self.spec, x, replace(run, weights=weights))[0].cpu()
+        return run.normalise(x.flatten(0, 1)[scored.to(x.device)], "final_norm")
+
+    @property
+    def n_logits(self) -> int:
+        return self.weights.locations[HEAD_SLOT].rows.stop
+
+    def some_logits(self, head_inputs: Tensor, outputs: slice) -> Tensor:
+        """Return the logits of these outputs of the head, on the CPU. It uses only the calling thread."""
+        part = replace(self.weights.locations[HEAD_SLOT], rows=outputs)
+        weights = replace(self.weights, locations={HEAD_SLOT: part}, map=map)
+        return forward.head(self.spec, head_inputs, weights).cpu()
 
     def sparsely_used(self) -> Iterator[Location]:
         """Yield the embeddings, routers and experts, whose every row no probe reaches."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,8 +17,9 @@ from convert.tensors.lazy import Tensors
 from convert.tensors.low_rank import LowRank
 from convert.tensors.precision import Precision
 
-BLOCK_VALUES = 2**18  # Each thread holds several copies of a block, and the allocator keeps more.
+BLOCK_VALUES = 2**19  # Each thread holds several copies of a block, and the allocator keeps more.
 
+T = TypeVar("T")
 Map = Callable[..., Iterator[Any]]  # The built-in `map`, or a pool's, which uses every core.
 
 
@@ -32,21 +33,21 @@ class ReferenceWeights(Weights):
     rounding: Precision = field(default_factory=Precision)
     updates: Mapping[str, LowRank] = field(default_factory=dict)  # LoRA's, by the name of the weight.
     gains: Mapping[Slot, float] = field(default_factory=dict)  # Each multiplies a matrix before it is rounded.
+    merges_lora: bool = False  # Even where it could run unmerged.
 
     def multiply(self, x: Tensor, location: Location) -> Tensor:
         update = self.updates.get(location.weight)
         # LoRA runs unmerged, as it was trained. But what gets rounded, or rescaled by DoRA, is the merged matrix.
-        unmerged = update if update and not update.gains and self.rounding.encoding == FLOAT32 else None
+        unmerged = None
+        if update and not (self.merges_lora or update.gains or self.rounding.encoding != FLOAT32):
+            unmerged = update
         gain = self.gains.get(location.slot, 1)
-
-        def product(rows: slice) -> Tensor:
-            return linear(x, self.block(location, rows, merges=unmerged is None).to(self.device))
-
-        each = self.map if x.is_cpu else map  # Only this thread drives a device: MPS crashes under two.
         y = x.new_empty(*x.shape[:-1], location.rows.stop - location.rows.start)
-        blocks = row_blocks(location)
-        for rows, part in zip(blocks, each(product, blocks), strict=True):
-            y[..., rows] = part
+
+        def fill(rows: slice) -> None:
+            y[..., rows] = linear(x, self.block(location, rows, merges=unmerged is None).to(self.device))
+
+        list(self.each(fill, row_blocks(location)))
         if unmerged:
             down = aligned(unmerged.down.whole()).to(self.device, torch.float32)
             up = aligned(unmerged.up.whole()[location.rows]).to(self.device, torch.float32)
@@ -54,6 +55,12 @@ class ReferenceWeights(Weights):
         if location.bias:
             y += self._rounded(self.tensors[location.bias].whole()[location.rows].float() * gain)
         return y
+
+    def each(self, work: Callable[[slice], T], blocks: list[slice]) -> Iterator[T]:
+        """Yield the work's result for each block. On the CPU, every core takes some of them."""
+        if self.device.type != "cpu":  # Only this thread drives a device: MPS crashes under two.
+            return map(work, blocks)
+        return self.map(torch.inference_mode()(work), blocks)
 
     def rows(self, ids: Tensor, location: Location) -> Tensor:
         rows = [self.block(location, slice(row, row + 1)) for row in ids.flatten().tolist()]

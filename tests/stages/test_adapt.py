@@ -277,3 +277,12 @@ def test_an_adapters_tokenizer_keeps_the_bases_stop_and_yields_to_a_named_one(tm
         folder = convert.run(source=source, adapter="adapter", target="hf", **settings).folder
         assert load_hf(folder).generation_config.eos_token_id == [256, 257]
         assert transformers.AutoTokenizer.from_pretrained(folder).chat_template == template
+
+
+def test_a_right_merge_is_verified_however_much_a_layer_amplifies_rounding(tmp_path, monkeypatch):
+    """SmolLM2's layer 11 takes the noise of a strong, unmerged LoRA past the tolerance. Here any noise is past it."""
+    monkeypatch.setattr("convert.verification.comparison.TOLERANCE", 0)
+    base = hf_model("llama")
+    tuned(base, "llama", tmp_path / "adapter")
+    result = convert.run(source=save(base, tmp_path / "base"), adapter=tmp_path / "adapter", target="hf")
+    assert result.verification["relative_error"] == 0
