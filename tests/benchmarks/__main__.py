@@ -3,29 +3,36 @@
 import argparse
 import os
 import shutil
-from pathlib import Path
+import sys
+import time
 
 from huggingface_hub import constants
 
-from tests.benchmarks import breadth, calibration, peers, sweep, wrapped
+from convert.tensors.quantised.encodings import QUANTISED, SEARCHED_Q4_0, SEARCHED_Q5_0
+from tests.benchmarks import breadth, peers, quality, sweeps, wrapped
 from tests.benchmarks.measure import ASSETS, GENERATED, OUT
 
-USUAL = {
+DOCUMENTED = {
     "job": peers.whole_job,
-    "conversion": peers.conversion,
     "gguf": peers.gguf,
-    "lora": peers.lora,
-    "sweep": sweep.sweep,
-}
-SECTIONS = USUAL | {
-    "wide": breadth.wide,
-    "families": breadth.families,
-    "scale": breadth.scale,
-    "gpu": peers.gpu,
+    "dtypes": sweeps.dtypes,
+    "conversion": peers.conversion,
     "distributed": peers.distributed,
-    "calibration": calibration.calibration,
-    "calibration-memory": calibration.calibration_memory,
+    "checkpoints": sweeps.checkpoints,
+    "first-sweep": sweeps.first_sweep,
+    "lora": peers.lora,
+    "wide": breadth.wide,
+    "quality": quality.quality,
     "wrapped": wrapped.wrapped,
+    "scale": breadth.scale,
+    "calibration-memory": quality.calibration_memory,
+}
+SECTIONS = DOCUMENTED | {"gpu": peers.gpu}
+PROGRAMS = {
+    "gguf": ["llama-quantize"],
+    "dtypes": ["llama-quantize"],
+    "quality": ["llama-quantize"],
+    "wrapped": ["llama-quantize", "ollama"],
 }
 
 
@@ -35,20 +42,25 @@ def clear():
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("sections", nargs="*", default=list(USUAL), help=", ".join(SECTIONS))
+parser.add_argument("sections", nargs="*", default=list(DOCUMENTED), help=", ".join(SECTIONS))
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--device", default="cuda", help="for the gpu section")
-parser.add_argument("--layers", type=int, default=48, help="for the distributed section")
-parser.add_argument(
-    "--texts", type=Path, help="for calibration: a folder with calibration.txt and the texts to judge on"
-)
-parser.add_argument("--models", nargs="+", help="for calibration: presets")
-parser.add_argument("--dtypes", nargs="+", default=["q4_k_m"], help="for calibration")
 options = parser.parse_args()
+for name in options.sections:
+    if name not in SECTIONS:
+        parser.error(f"There is no section {name}. Choose from {', '.join(SECTIONS)}.")
+    for program in PROGRAMS.get(name, []):
+        if not shutil.which(program):
+            parser.error(f"The section {name} needs {program} on PATH.")
+
 # The benchmark forgets the hashes that it has seen, so it keeps them apart from the user's.
 constants.HF_ASSETS_CACHE = os.environ["HF_ASSETS_CACHE"] = str(ASSETS)
-for section in [SECTIONS[name] for name in options.sections]:
+for encoding in (*QUANTISED.values(), SEARCHED_Q4_0, SEARCHED_Q5_0):
+    encoding.compile()  # Or a dtype's first timed run would.
+for name in options.sections:
     clear()
     GENERATED.mkdir(parents=True)
-    section(options)
+    started = time.perf_counter()
+    SECTIONS[name](options)
+    print(f"The section {name} took {time.perf_counter() - started:.0f} s.", file=sys.stderr)
 clear()

@@ -5,15 +5,14 @@ import sys
 
 import torch
 
-from tests.benchmarks.inputs import FAMILIES, LLAMA3_8B, XL, generated, lora_adapter, published
+from tests.benchmarks.inputs import LLAMA3_8B, XL, generated, lora_adapter, published
 from tests.benchmarks.measure import GENERATED, OUT, measure, ours, print_table
-from tests.benchmarks.peers import NO_SAMPLE
 
 TINY = {"n_embd": 64, "n_layer": 2, "n_head": 2}
 LARGE = {"n_embd": 1280, "n_layer": 36, "n_head": 20}
 SETTINGS = (
     *("dry_run=true", "dtype=bfloat16", "format=safetensors", "chat_template=alpaca sample.chat=true"),
-    *(f"target=gguf dtype={dtype}" for dtype in ("float32", "float16", "q4_0", "q5_k_m", "q6_k", "q4_k_m")),
+    *(f"target=gguf dtype={dtype}" for dtype in ("float16", "q4_0", "q6_k", "q4_k_m")),
 )
 LONG_PROMPT = "sample.prompt=" + "Every effort moves you a little further along the road. " * 90
 
@@ -75,24 +74,11 @@ def wide(_):
     print_table("Kinds of work", ["Work", "Tiny: seconds", "MiB", "gpt2-large: seconds", "MiB"], lines)
 
 
-def families(_):
-    runs = ("target=hf", "target=gguf", "target=gguf dtype=q4_k_m")
-
-    def line(name, family, sizes):
-        source = generated("family", family, sizes, torch.bfloat16)
-        measured = [measure(ours(f"source={source}", *settings.split())) for settings in runs]
-        shutil.rmtree(source)
-        return [name, *(cell for run in measured for cell in cells(run))]
-
-    header = ["Shapes", *(title for settings in runs for title in (f"`{settings}`: seconds", "MiB"))]
-    print_table("The default run of each family", header, (line(name, *FAMILIES[name]) for name in FAMILIES))
-
-
 def scale(_):
     def line(name, source, *settings):
         gigabytes = sum(path.stat().st_size for path in source.iterdir()) / 1e9
         run = measure(ours(f"source={source}", *settings))
-        assert run.output or "sample" not in run.stages, "The sample was skipped."
+        assert run.output, "The sample was skipped."
         return [name, f"{gigabytes:.1f}", f"`{' '.join(settings)}`", *cells(run)]
 
     def lines():
@@ -100,10 +86,6 @@ def scale(_):
         yield line("gpt2-xl", source, "dtype=float32")
         shutil.rmtree(source)
         source = generated("scale", "llama", LLAMA3_8B, torch.bfloat16, 2e9)
-        yield line("Llama 3 8B", source, "dtype=source")
         yield line("Llama 3 8B", source, "target=gguf", "dtype=q4_k_m")
-        yield line("Llama 3 8B", source, "dtype=float32", "verify=false", NO_SAMPLE)
-        shutil.rmtree(source)
-        yield line("That one `.pth`", OUT.rename(source), "target=hf", "dtype=bfloat16", "verify=false", NO_SAMPLE)
 
     print_table("Scale, on generated weights", ["Shapes", "GB", "Settings", "Seconds", "MiB"], lines())

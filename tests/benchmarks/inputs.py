@@ -9,6 +9,7 @@ import sys
 import peft
 import torch
 import transformers
+import yaml
 from safetensors.torch import save_file
 
 from convert.config.compose import compose
@@ -28,6 +29,7 @@ PEERS = {
     "litgpt": [["litgpt==0.5.13", "requests"]],
 }
 LLAMA_CPP = "llama_cpp_python-0.3.38"
+RANDOM_VALUES = 1_000_003  # A larger tensor repeats them. The number is prime, so no row is repeated.
 XL = {"n_embd": 1600, "n_layer": 48, "n_head": 25}
 
 
@@ -36,6 +38,20 @@ def shapes(vocabulary, width, mlp, layers, heads, kv_heads, **others):
     return sizes | {"num_attention_heads": heads, "num_key_value_heads": kv_heads} | others
 
 
+def preset_config(preset):
+    return yaml.safe_load((ROOT / f"conf/model/{preset}.yaml").read_text())["config"]
+
+
+def like_preset(preset, **changes):
+    sizes = preset_config(preset) | changes
+    return sizes.pop("model_type"), sizes
+
+
+GEMMA_4_LAYERS = {
+    "num_hidden_layers": 5,
+    "num_kv_shared_layers": 0,
+    "layer_types": [*["sliding_attention"] * 4, "full_attention"],
+}
 LLAMA3_8B = shapes(128256, 4096, 14336, 32, 32, 8, max_position_embeddings=8192, rms_norm_eps=1e-5, rope_theta=5e5)
 EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": True}
 FAMILIES = {
@@ -44,6 +60,13 @@ FAMILIES = {
     "Gemma 3 270M": ("gemma3_text", shapes(262144, 640, 2048, 18, 4, 1, sliding_window=512)),
     "Mistral 7B, 2 layers": ("mistral", shapes(51200, 4096, 14336, 2, 32, 8)),
     "Qwen3-30B-A3B, 1 layer": ("qwen3_moe", shapes(151936, 2048, 6144, 1, 32, 4, head_dim=128, **EXPERTS)),
+    "Qwen3.5-0.8B": like_preset("qwen3.5-0.8b"),
+    "Gemma 4 E2B, 5 layers": like_preset("gemma-4-e2b", **GEMMA_4_LAYERS),
+    "Olmo 3 7B, 4 layers": like_preset("olmo-3-7b", num_hidden_layers=4),
+    "Tiny Aya, 4 layers": like_preset("tiny-aya-global", num_hidden_layers=4),
+    "Ministral 3 3B, 4 layers": ("ministral3", shapes(131072, 3072, 9216, 4, 32, 8, tie_word_embeddings=True)),
+    "SmolLM3, 4 layers": ("smollm3", shapes(128256, 2048, 11008, 4, 16, 4)),
+    "Phi-4-mini, 4 layers": ("phi3", shapes(200064, 3072, 8192, 4, 24, 8, tie_word_embeddings=True)),
 }
 
 
@@ -98,7 +121,9 @@ def generated(name, family, sizes, dtype, shard_bytes=None, as_bin=False, offlin
     folder, config = GENERATED / name, transformers.AutoConfig.for_model(family, **sizes)
     folder.mkdir(parents=True)
     with torch.device("meta"):
-        parameters = transformers.AutoModelForCausalLM.from_config(config).named_parameters()
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    stored_buffers = [(name, buffer) for name, buffer in model.named_buffers() if name in model.state_dict()]
+    parameters = [*model.named_parameters(), *stored_buffers]
     saved = {key: shape for name, parameter in parameters for key, shape in _as_saved(name, parameter.shape)}
     filled, shard_of = 0, {}
     for key, shape in saved.items():
@@ -131,7 +156,7 @@ def generated_in_parts(name, family, sizes, ranks):
 
 def _as_saved(name, shape):
     """transformers stacks a layer's experts in memory, and saves them one by one."""
-    if len(shape) < 3:
+    if ".experts." not in name:
         return [(name, shape)]
     experts, _, kind = name.rpartition(".")
     parts = kind.removesuffix("_proj").split("_")
@@ -141,4 +166,6 @@ def _as_saved(name, shape):
 
 def _random(key, shape, dtype):
     centre = int(len(shape) == 1 and key.endswith("weight"))
-    return torch.empty(shape, dtype=dtype).uniform_(centre - 0.035, centre + 0.035)
+    count = math.prod(shape)
+    block = torch.empty(min(count, RANDOM_VALUES), dtype=dtype).uniform_(centre - 0.035, centre + 0.035)
+    return block.repeat(math.ceil(count / len(block)))[:count].view(shape).clone()

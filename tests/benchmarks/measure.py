@@ -18,6 +18,9 @@ from tests.support.commands import ROOT
 
 WORK = ROOT / ".bench"
 OUT, GENERATED, ASSETS = WORK / "out", WORK / "generated", WORK / "assets"
+NO_SAMPLE = "sample.max_new_tokens=0"
+ONLY_CONVERT = (NO_SAMPLE, "verify=false")
+LAST_ROUND_STARTS = 120  # Seconds into a comparison. Long work varies less, so it gets fewer rounds.
 
 
 @dataclass
@@ -26,6 +29,7 @@ class Measured:
     mib: float
     stages: dict
     output: str
+    rounds: int = 1
 
 
 def ours(*settings):
@@ -78,7 +82,10 @@ def take_turns(commands, rounds, source, continuing=()):
     """
     runs = {name: [] for name in commands}
     files = [*source.glob("*.safetensors"), *source.glob("*.distcp")]
+    started = time.perf_counter()
     for _ in range(rounds):
+        if time.perf_counter() - started > LAST_ROUND_STARTS:
+            break
         for name, command in commands.items():
             subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
             warm_bytes = min(8 * 2**30, 2 * sum(file.stat().st_size for file in files))
@@ -88,9 +95,8 @@ def take_turns(commands, rounds, source, continuing=()):
 
 def summarised(runs):
     stages = {name: statistics.median(run.stages[name] for run in runs) for name in runs[0].stages}
-    return Measured(
-        statistics.median(run.seconds for run in runs), max(run.mib for run in runs), stages, runs[0].output
-    )
+    seconds = statistics.median(run.seconds for run in runs)
+    return Measured(seconds, max(run.mib for run in runs), stages, runs[0].output, len(runs))
 
 
 def in_turn(*runs):
@@ -108,8 +114,10 @@ def report(title, results):
         return f"{ratio}{runs[name].seconds:.1f}/{runs[name].mib:,.0f}"
 
     names = list(dict.fromkeys(name for runs in results.values() for name in runs))
-    rows = ([work, *(cell(name, runs) for name in names)] for work, runs in results.items())
-    print_table(title, ["Seconds/MiB", *names], rows)
+    rows = (
+        [work, *(cell(name, runs) for name in names), str(runs["convert"].rounds)] for work, runs in results.items()
+    )
+    print_table(title, ["Seconds/MiB", *names, "Rounds"], rows)
 
 
 def print_table(title, header, rows):

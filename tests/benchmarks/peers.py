@@ -7,25 +7,24 @@ from pathlib import Path
 import torch
 import yaml
 
-from tests.benchmarks.baselines import NEW_TOKENS, PROMPT
-from tests.benchmarks.chart import draw
+from tests.benchmarks import llama_cpp
+from tests.benchmarks.chart import draw_default_run
 from tests.benchmarks.inputs import (
     FAMILIES,
     XL,
     generated,
     generated_in_parts,
-    llama_cpp_converter,
     lora_adapter,
     peer,
     published,
 )
 from tests.benchmarks.measure import (
-    GENERATED,
+    NO_SAMPLE,
+    ONLY_CONVERT,
     OUT,
     WORK,
     first_use,
     in_turn,
-    measure,
     ours,
     print_table,
     report,
@@ -33,8 +32,6 @@ from tests.benchmarks.measure import (
 )
 
 BASELINES = Path(__file__).with_name("baselines.py")
-NO_SAMPLE = "sample.max_new_tokens=0"
-ONLY_CONVERT = (NO_SAMPLE, "verify=false")
 IN_LITGPT = {"smollm2-135m-instruct": "SmolLM2-135M", "Qwen2.5-0.5B": "Qwen2.5-0.5B", "Qwen3-0.6B": "Qwen3-0.6B"}
 
 
@@ -72,7 +69,7 @@ def whole_job(options):
     stages = {model: programs["convert"].stages for model, programs in results.items()}
     lines = ([model, *(f"{seconds:.1f}" for seconds in times.values())] for model, times in stages.items())
     print_table("Its stages, in seconds", ["Model", *stages["gpt2-small"]], lines)
-    draw(results, WORK / "performance.png")
+    draw_default_run(results, WORK / "performance.png")
 
 
 def conversion(options):
@@ -83,7 +80,7 @@ def conversion(options):
         return take_turns(commands, options.rounds, source)
 
     results = {}
-    for model in ("gpt2-large", "smollm2-135m-instruct"):
+    for model in ("gpt2-small", "gpt2-large", "smollm2-135m-instruct"):
         results[model] = beside_peers(model, published(model).folder, f"model={model}")
     for name, (family, sizes) in FAMILIES.items():
         source = generated("family", family, sizes, torch.bfloat16)
@@ -93,39 +90,26 @@ def conversion(options):
 
 
 def gguf(options):
-    """llama.cpp's converter fails on OpenAI's own files, so both start from our export of them."""
-    if not shutil.which("llama-quantize"):
-        sys.exit("The gguf section needs llama.cpp's programs on PATH.")
-    measure(ours("model=gpt2-large", "target=hf", *ONLY_CONVERT))
-    sources = {"gpt2-large": OUT.rename(GENERATED / "export"), "SmolLM2": published("smollm2-135m-instruct").folder}
     results = {}
-    for model, source in sources.items():
-        results |= {f"{model}, {work}": runs for work, runs in beside_llama_cpp(source, options.rounds).items()}
+    for model in ("SmolLM2-135M", "gpt2-large", "SmolLM2-1.7B"):
+        works = beside_llama_cpp(llama_cpp.source_of(model), options.rounds)
+        results |= {f"{model}, {work}": runs for work, runs in works.items()}
     report("GGUF", results)
 
 
 def beside_llama_cpp(source, rounds):
-    def converter(outtype):
-        command = [*llama_cpp_converter(), source, "--outtype", outtype, "--outfile", OUT / f"{outtype}.gguf"]
-        return ["sh", "-c", 'mkdir "$0" && exec "$@"', OUT, *command]
-
-    def completion(dtype):
-        sampling = ["-p", PROMPT, "-n", NEW_TOKENS, "--temp", 0, "-no-cnv", "-c", 512, "--no-warmup"]
-        return ["llama-completion", "-m", OUT / f"{dtype}.gguf", *sampling]
-
     theirs = {
-        "f16": converter("f16"),
-        "quantise": ["llama-quantize", OUT / "f16.gguf", OUT / "q4_k_m.gguf", "Q4_K_M"],
-        "sample q4_k_m": completion("q4_k_m"),
-        "q8_0": converter("q8_0"),
-        "sample q8_0": completion("q8_0"),
+        "f16": llama_cpp.converter(source, "f16", OUT / "f16.gguf"),
+        "quantise": llama_cpp.quantize(OUT / "f16.gguf", "q4_k_m", OUT / "q4_k_m.gguf"),
+        "sample q4_k_m": llama_cpp.completion(OUT / "q4_k_m.gguf"),
+        "q8_0": llama_cpp.converter(source, "q8_0", OUT / "q8_0.gguf"),
+        "sample q8_0": llama_cpp.completion(OUT / "q8_0.gguf"),
     }
     works = {
-        "q4_k_m, alone": (["dtype=q4_k_m", *ONLY_CONVERT], ["f16", "quantise"]),
         "q4_k_m, default run": (["dtype=q4_k_m"], ["f16", "quantise", "sample q4_k_m"]),
-        "q8_0, alone": (["dtype=q8_0", *ONLY_CONVERT], ["q8_0"]),
+        "q4_k_m, alone": (["dtype=q4_k_m", *ONLY_CONVERT], ["f16", "quantise"]),
         "q8_0, default run": (["dtype=q8_0"], ["q8_0", "sample q8_0"]),
-        "float16, alone": (["dtype=float16", *ONLY_CONVERT], ["f16"]),
+        "q8_0, alone": (["dtype=q8_0", *ONLY_CONVERT], ["q8_0"]),
     }
     commands = {work: ours(f"source={source}", "target=gguf", *settings) for work, (settings, _) in works.items()}
     runs = take_turns(commands | theirs, rounds, source, continuing=("quantise", "sample q4_k_m", "sample q8_0"))
@@ -145,13 +129,14 @@ def lora(options):
 
 def distributed(options):
     """Needs no network: the weights and the tokenizer are generated, and transformers is the tests' own."""
-    source = generated_in_parts("parts", "gpt2", XL | {"n_layer": options.layers}, ranks=8)
+    source = generated_in_parts("parts", "gpt2", XL, ranks=8)
     settings = (f"source={source}", "target=hf")
     commands = both_uses(*settings, *ONLY_CONVERT)
     commands["convert, verified"] = ours(*settings, NO_SAMPLE)
     commands["dcp_to_torch and transformers"] = [sys.executable, BASELINES, "join_load_save", source, OUT]
-    work = f"gpt2-xl's shapes, {options.layers} layers"
-    report("A distributed checkpoint in eight parts", {work: take_turns(commands, options.rounds, source)})
+    report(
+        "A distributed checkpoint in eight parts", {"gpt2-xl's shapes": take_turns(commands, options.rounds, source)}
+    )
 
 
 def gpu(options):

@@ -4,20 +4,18 @@ import json
 import math
 import random
 import shutil
-import sys
 
 import peft
 import torch
 import transformers
-import yaml
 
 from convert.formats import gguf
-from tests.benchmarks.baselines import NEW_TOKENS, PROMPT
-from tests.benchmarks.inputs import llama_cpp_converter
+from tests.benchmarks import llama_cpp
+from tests.benchmarks.baselines import PROMPT
+from tests.benchmarks.inputs import llama_cpp_converter, preset_config
 from tests.benchmarks.measure import GENERATED, OUT, first_use, in_turn, ours, print_table, report, take_turns
 from tests.benchmarks.peers import BASELINES, baseline
 from tests.support import ollama
-from tests.support.commands import ROOT
 
 BLOCK_VALUES = 4_194_301  # A prime, so that repeating the block repeats no row.
 SPREAD = 0.035
@@ -25,10 +23,6 @@ QWEN_TOKENS = 248_044  # Without the added ones.
 NORMAL = 1  # GGUF's types of tokens.
 CONTROL = 3
 USER_DEFINED = 4
-
-
-def text_config(preset):
-    return yaml.safe_load((ROOT / f"conf/model/{preset}.yaml").read_text())["config"]
 
 
 def llama_cpp_file(name):
@@ -66,7 +60,7 @@ def qwen3_5():
     add_tokens(tokenizer, types | {"<think>": USER_DEFINED, "</think>": USER_DEFINED})
     tokenizer.chat_template = llama_cpp_file("templates/Qwen3.5-4B.jinja").read_text()
 
-    text = text_config("qwen3.5-0.8b") | {"eos_token_id": tokenizer.eos_token_id}
+    text = preset_config("qwen3.5-0.8b") | {"eos_token_id": tokenizer.eos_token_id}
     vision = {"depth": 12, "hidden_size": 768, "intermediate_size": 3072, "num_heads": 12}
     vision["out_hidden_size"] = text["hidden_size"]
     return transformers.Qwen3_5Config(text_config=text, vision_config=vision, tie_word_embeddings=True), tokenizer
@@ -81,7 +75,7 @@ def gemma4():
     add_tokens(tokenizer, types)
     tokenizer.chat_template = llama_cpp_file("templates/google-gemma-4-31B-it.jinja").read_text()
 
-    text = text_config("gemma-4-e2b") | {"eos_token_id": [tokenizer.eos_token_id, vocabulary["<turn|>"]]}
+    text = preset_config("gemma-4-e2b") | {"eos_token_id": [tokenizer.eos_token_id, vocabulary["<turn|>"]]}
     vision = {"use_clipped_linears": True}
     return transformers.Gemma4Config(text_config=text, vision_config=vision, audio_config={}), tokenizer
 
@@ -143,12 +137,11 @@ def their_steps(source, adapter, converter_options):
     f16 = OUT / "f16.gguf"
     quantised = OUT / "q4_k_m.gguf"
     conversion = [OUT, "--outtype", "f16", "--outfile", f16, *converter_options]
-    sampling = ["-p", PROMPT, "-n", NEW_TOKENS, "--temp", 0, "-no-cnv", "-c", 512, "--no-warmup"]
     return {
         "PEFT": baseline("merge_save_wrapped", source, adapter),
         "convert_hf_to_gguf.py": [python, BASELINES, "convert_to_gguf", converter, *conversion],
-        "llama-quantize": ["llama-quantize", f16, quantised, "Q4_K_M"],
-        "llama-completion": ["llama-completion", "-m", quantised, *sampling],
+        "llama-quantize": llama_cpp.quantize(f16, "q4_k_m", quantised),
+        "llama-completion": llama_cpp.completion(quantised),
     }
 
 
@@ -162,8 +155,6 @@ def tokens_from_ollama():
 
 
 def wrapped(options):
-    if not shutil.which("llama-quantize") or not shutil.which("ollama"):
-        sys.exit("The wrapped section needs llama.cpp's programs and Ollama on PATH.")
     results = {}
     seconds = {}
     answers = []
