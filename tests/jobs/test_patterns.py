@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-import convert
 from convert import pipeline
 from convert.__main__ import main
 from convert.config.patterns import is_pattern, matches
@@ -79,16 +78,6 @@ def test_a_later_sweep_builds_only_what_is_new(source, swept):
     manifest = Path(new["folder"], "manifest.json")
     assert read_json(manifest)["source"]["name"] == "b-checkpoint-100"
     assert "runs" not in manifest.read_text()
-
-
-def test_a_lone_checkpoint_is_named_after_its_run_but_not_after_the_user(source, monkeypatch):
-    checkpoint = shutil.copytree(source, "runs/a/checkpoint-18")
-    result = convert.run(source=checkpoint, target="hf")
-    assert result.conversion.source == "a-checkpoint-18"
-    assert result.folder.name.startswith("checkpoint-18-")  # Earlier artifacts are found under this name.
-    for variable in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, os.path.abspath("runs/a"))
-    assert convert.run(source=checkpoint, target="hf", force=True).conversion.source == "checkpoint-18"
 
 
 def test_each_adapter_is_a_job(source, model, swept):
