@@ -117,7 +117,7 @@ class Destination:
 def clear_abandoned(parent: Path, wait_seconds: float = 0) -> None:
     """Clear up after killed runs on any folder in `parent`, and leave running ones alone.
 
-    A process that was killed just now holds its lock until the system has freed its memory: `wait_seconds` is for that.
+    It waits up to `wait_seconds` for locks, since a killed process holds its lock until its memory has been freed.
     """
     deadline = time.monotonic() + wait_seconds
     while True:

@@ -58,11 +58,11 @@ def _launch(config: DictConfig, jobs: list[Job]) -> list[Json]:
     prefetcher = Prefetcher(jobs) if launcher == "basic" else None  # The others run several jobs at once.
     task = SweepTask(scratch, jobs, prefetcher)
     launcher_error = None
-    wait_seconds = KILLED_JOB_SECONDS
+    has_finished = False
     try:
         try:
             launch(config, task, [job.overrides for job in jobs])
-            wait_seconds = 0
+            has_finished = True
         except Exception as error:  # The launcher itself failed, or a worker was killed.
             launcher_error = f"The launcher returned no result: {first_line(error)}\nIts files are in {scratch}."
         return task.outcomes(launcher_error)
@@ -70,6 +70,7 @@ def _launch(config: DictConfig, jobs: list[Job]) -> list[Json]:
         task.close()
         if not launcher_error:
             shutil.rmtree(scratch, ignore_errors=True)
+        wait_seconds = 0 if has_finished else KILLED_JOB_SECONDS
         for out in {job.settings.out for job in jobs if job.settings and not job.settings.dry_run}:
             clear_abandoned(out_folder(out), wait_seconds)  # joblib kills its workers when it is interrupted.
 

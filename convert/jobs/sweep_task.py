@@ -75,7 +75,7 @@ class SweepTask:
         unfinished.replace(self._outcome_file(number))
 
     def close(self) -> None:
-        """Stop this process's worker. Those of a launcher's own processes stop when these do."""
+        """Stop this process's worker. A worker that a launcher's process started ends when that process does."""
         if worker := _WORKERS.pop(self._scratch, None):
             worker.close()
 

@@ -117,10 +117,11 @@ def _next_message(inbox: Inbox) -> bytes | None:
 def _serve(_: list[str]) -> int:
     """Answer calls until the caller closes the pipe. Runs in the worker."""
     must_stop = threading.Event()
+    is_stopping = threading.Event()
 
     def on_signal(*_: object) -> None:
-        if must_stop.is_set():
-            must_stop.clear()  # Or another signal would interrupt the clean-up.
+        if must_stop.is_set() and not is_stopping.is_set():  # A second signal would interrupt the clean-up.
+            is_stopping.set()
             sys.exit(1)
 
     for number in STOP_SIGNALS:

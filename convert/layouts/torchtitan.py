@@ -55,6 +55,7 @@ class TorchtitanLayout(HuggingFaceLayout):
             f"The config of model= differs from {self}, and the checkpoint does not show which it was trained with.\n"
             f"  model=: {json.dumps(found)}\n"
             f"  torchtitan: {json.dumps(self.stock_settings)}\n"
-            "If the run kept torchtitan's settings, give model= a copy of the base model's config.json and tokenizer "
-            "with those. Otherwise put the run's own config.json beside the checkpoint."
+            "If the run kept torchtitan's settings, copy the base model's config.json and tokenizer to a folder, put "
+            "those settings into that config.json, and name the folder in model=.\n"
+            "Otherwise put the run's own config.json beside the checkpoint."
         )

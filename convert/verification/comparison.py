@@ -24,14 +24,14 @@ def compare_states(source: Reference, artifact: Reference, probe: Probe, is_shif
 
     With `is_shifted`, the logits may differ by a constant, which changes no probability.
     """
+    if not source.weights.updates:
+        return _largest_errors(source, artifact, probe, is_shifted)
     try:
         return _largest_errors(source, artifact, probe, is_shifted)
     except ConvertError:
-        if not source.weights.updates:
-            raise
-    # LoRA runs faster unmerged, but then rounds differently from the artifact. A layer can amplify that a
-    # hundredfold, so the verdict is left to a source whose matrices are merged too.
-    return _largest_errors(source.with_lora_merged(), artifact, probe, is_shifted)
+        # LoRA runs faster unmerged, but then rounds differently from the artifact. A layer can amplify that a
+        # hundredfold, so the verdict is left to a source whose matrices are merged too.
+        return _largest_errors(source.with_lora_merged(), artifact, probe, is_shifted)
 
 
 def _largest_errors(source: Reference, artifact: Reference, probe: Probe, is_shifted: bool) -> Json:

@@ -208,13 +208,13 @@ def _compared(source_logits: Tensor, artifact_logits: Tensor) -> _Comparison:
     errors = source_logits - artifact_logits
     source_top = source_logits.max(-1)
     artifact_top = artifact_logits.max(-1)
-    source_odds = _odds(source_logits, source_top.values)
-    artifact_odds = _odds(artifact_logits, artifact_top.values)
-    source_sum = source_odds.sum(-1)
+    source_exps = _shifted_exp(source_logits, source_top.values)
+    artifact_exps = _shifted_exp(artifact_logits, artifact_top.values)
+    source_sum = source_exps.sum(-1)
     return _Comparison(
         source_log_sum=source_top.values + source_sum.log(),
-        artifact_log_sum=artifact_top.values + artifact_odds.sum(-1).log(),
-        mean_error=(source_odds * errors).sum(-1) / source_sum,
+        artifact_log_sum=artifact_top.values + artifact_exps.sum(-1).log(),
+        mean_error=(source_exps * errors).sum(-1) / source_sum,
         source_top=source_top.values,
         artifact_top=artifact_top.values,
         has_same_top=source_top.indices == artifact_top.indices,
@@ -222,8 +222,8 @@ def _compared(source_logits: Tensor, artifact_logits: Tensor) -> _Comparison:
     )
 
 
-def _odds(logits: Tensor, top: Tensor) -> Tensor:
-    """Return how likely each token is beside the top one. It is in float64, since a KL can be below 1e-7."""
+def _shifted_exp(logits: Tensor, top: Tensor) -> Tensor:
+    """Return exp(logits - top), the softmax before its division. It is in float64, since a KL can be below 1e-7."""
     return (logits.double() - top[:, None]).exp_()
 
 

@@ -21,7 +21,7 @@ from convert.tensors.low_rank import LowRank
 from convert.tensors.precision import Precision
 from convert.verification.weights import Map, ReferenceWeights
 
-MLP_VALUES_AT_ONCE = 2**21  # Tokens times the MLP's width.
+MLP_VALUES_AT_ONCE = 3 * 2**19  # Tokens times the MLP's width. The allocator reuses blocks of less than 8 MiB.
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Reference:
 
     def logits(self, ids: Tensor, positions: Tensor) -> Tensor:
         """Return the logits after each token, on the CPU."""
-        return deque(self.states(ids, positions), maxlen=1).pop()
+        return _last(self.states(ids, positions))
 
     def head_inputs(self, ids: Tensor, positions: Tensor, scored: Tensor) -> Tensor:
         """Return the final norm's output for some tokens of a batch.
@@ -101,7 +101,7 @@ class Reference:
         `ids` is shaped (batch, token), and `scored` indexes it as if it were flat.
         """
         run = Pass(self.weights, self.spec.norm, positions)
-        x = deque(self._residuals(ids, run), maxlen=1).pop()
+        x = _last(self._residuals(ids, run))
         return run.normalise(x.flatten(0, 1)[scored.to(x.device)], "final_norm")
 
     @property
@@ -109,7 +109,10 @@ class Reference:
         return self.weights.locations[HEAD_SLOT].rows.stop
 
     def some_logits(self, head_inputs: Tensor, outputs: slice) -> Tensor:
-        """Return the logits of these outputs of the head, on the CPU. It uses only the calling thread."""
+        """Return the logits of these outputs of the head, on the CPU.
+
+        The pool's workers call this, so it runs in the calling thread and hands nothing to the pool.
+        """
         part = replace(self.weights.locations[HEAD_SLOT], rows=outputs)
         weights = replace(self.weights, locations={HEAD_SLOT: part}, map=map)
         return forward.head(self.spec, head_inputs, weights).cpu()
@@ -128,3 +131,8 @@ class Reference:
                 layer = replace(layer, mlp=_PiecewiseMLP(**vars(layer.mlp)))
             x = forward.run_layer(layer, number, x, run)
             yield x
+
+
+def _last(tensors: Iterator[Tensor]) -> Tensor:
+    """Return the last tensor, without keeping the others."""
+    return deque(tensors, maxlen=1).pop()

@@ -36,18 +36,15 @@ class ReferenceWeights(Weights):
     merges_lora: bool = False  # Even where it could run unmerged.
 
     def multiply(self, x: Tensor, location: Location) -> Tensor:
-        update = self.updates.get(location.weight)
-        # LoRA runs unmerged, as it was trained. But what gets rounded, or rescaled by DoRA, is the merged matrix.
-        unmerged = None
-        if update and not (self.merges_lora or update.gains or self.rounding.encoding != FLOAT32):
-            unmerged = update
+        unmerged = self._unmerged_update(location)
         gain = self.gains.get(location.slot, 1)
         y = x.new_empty(*x.shape[:-1], location.rows.stop - location.rows.start)
 
         def fill(rows: slice) -> None:
             y[..., rows] = linear(x, self.block(location, rows, merges=unmerged is None).to(self.device))
 
-        list(self.each(fill, row_blocks(location)))
+        for _ in self.each(fill, row_blocks(location)):
+            pass  # Wait until every block is filled.
         if unmerged:
             down = aligned(unmerged.down.whole()).to(self.device, torch.float32)
             up = aligned(unmerged.up.whole()[location.rows]).to(self.device, torch.float32)
@@ -56,11 +53,25 @@ class ReferenceWeights(Weights):
             y += self._rounded(self.tensors[location.bias].whole()[location.rows].float() * gain)
         return y
 
+    def _unmerged_update(self, location: Location) -> LowRank | None:
+        """Return the matrix's LoRA update, if it is to run beside the matrix, as it did in training."""
+        update = self.updates.get(location.weight)
+        if update is None or self.merges_lora:
+            return None
+        if update.gains or self.rounding.encoding != FLOAT32:  # DoRA rescales the merged matrix, and a dtype rounds it.
+            return None
+        return update
+
     def each(self, work: Callable[[slice], T], blocks: list[slice]) -> Iterator[T]:
         """Yield the work's result for each block. On the CPU, every core takes some of them."""
         if self.device.type != "cpu":  # Only this thread drives a device: MPS crashes under two.
             return map(work, blocks)
-        return self.map(torch.inference_mode()(work), blocks)
+
+        def in_worker(block: slice) -> T:
+            with torch.inference_mode():  # Each thread has its own mode.
+                return work(block)
+
+        return self.map(in_worker, blocks)
 
     def rows(self, ids: Tensor, location: Location) -> Tensor:
         rows = [self.block(location, slice(row, row + 1)) for row in ids.flatten().tolist()]

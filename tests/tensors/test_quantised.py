@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from convert.tensors import lazy
 from convert.tensors.quantised.encodings import QUANTISED, SEARCHED_Q4_0, SEARCHED_Q5_0, times_16_bit
+from convert.tensors.quantised.search import in_lanes
 from tests.support.commands import ROOT
 
 ENCODINGS = QUANTISED | {"searched q5_0": SEARCHED_Q5_0, "searched q4_0": SEARCHED_Q4_0}
@@ -60,6 +61,12 @@ def test_the_gguf_package_decodes_what_we_decode_and_it_is_within_the_bound(name
 def test_plain_rounding_gives_the_gguf_packages_bytes(name, seed, dtype):
     rows = every_kind_of_row(seed).to(dtype)
     assert np.array_equal(ENCODINGS[name].encode(rows), gguf.quantize(rows.float().numpy(), kind(ENCODINGS[name])))
+
+
+@given(tiles=st.integers(1, 3), width=st.integers(1, 70))
+def test_rows_of_any_width_are_laid_out_in_lanes(tiles, width):
+    rows = np.arange(16 * tiles * width, dtype=np.float32).reshape(-1, width)
+    assert np.array_equal(in_lanes(rows), rows.reshape(tiles, 16, width).swapaxes(1, 2))
 
 
 @given(height=st.integers(1, 70), blocks=st.integers(1, 3), first=st.integers(0, 9), is_16_bit=st.booleans())

@@ -28,9 +28,14 @@ def in_lanes(groups: Array) -> Array:
     """Rearrange (group, value) as (tile, value, lane). The number of groups must be a multiple of LANES."""
     size = groups.shape[1]
     tiles = np.empty((len(groups) // LANES, size, LANES), np.float32)
-    for start in range(0, groups.size, size * LANES):
-        for column in range(0, size, LANES):
+    in_squares = size - size % LANES
+    for tile in range(len(tiles)):
+        start = tile * size * LANES
+        for column in range(0, in_squares, LANES):
             transpose_square(groups, size, tiles, LANES, (start + column, start + column * LANES))
+        for column in range(in_squares, size):
+            for lane in range(LANES):
+                tiles[tile, column, lane] = groups[tile * LANES + lane, column]
     return tiles
 
 

@@ -25,6 +25,7 @@ from convert.tensors.quantised.vectors import (
 )
 
 FLOAT16S = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+OFFSETS = 8  # Where the offsets of a Q4_K or Q5_K block start, after its unpacked scales.
 COUNTING = np.arange(LANES, dtype=np.uint8)
 Q8_0, Q4_0, Q5_0, Q5_1, Q3_K, Q4_K, Q5_K, Q6_K, FLOAT16, BFLOAT16 = range(10)
 NAMES = ("q8_0", "q4_0", "q5_0", "q5_1", "q3_k", "q4_k", "q5_k", "q6_k", "float16", "bfloat16")
@@ -84,8 +85,8 @@ def _unpack_scales(kind: int, data: Array, at: int, scales: Array) -> None:
         offset_unit = -_float16(data, at + 2)
         store(scales, 0, (first_scales & 63) * scale_unit)
         store(scales, 4, last_scales * scale_unit)
-        store(scales, 8, (first_minimums & 63) * offset_unit)
-        store(scales, 12, last_minimums * offset_unit)
+        store(scales, OFFSETS, (first_minimums & 63) * offset_unit)
+        store(scales, OFFSETS + 4, last_minimums * offset_unit)
 
 
 @inlined
@@ -121,7 +122,7 @@ def _sixteen(kind: int, data: Array, at: int, first: int, scales: Array) -> Vect
         q = _bits(data, at + 16, first, 4, 32)
     else:  # Q5_K
         q = _bits(data, at + 48, first, 4, 32) | (_bits(data, at + 16, first, 1, 32) << 4)
-    return multiply_add(q, scales[np.uint64(first // 32)], scales[np.uint64(8 + first // 32)])
+    return multiply_add(q, scales[np.uint64(first // 32)], scales[np.uint64(OFFSETS + first // 32)])
 
 
 class Kernels(NamedTuple):

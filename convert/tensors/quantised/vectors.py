@@ -93,8 +93,9 @@ def from_bits(_: Any, vector: Any) -> Any:
 def transpose_square(_: Any, source: Any, source_stride: Any, target: Any, target_stride: Any, starts: Any) -> Any:
     """Copy sixteen rows of sixteen floats, transposed. `starts` has the square's flat index in each of the arrays."""
     half = LANES // 2
-    first_halves = INTEGERS.lowered([n // 2 + n % 2 * LANES for n in range(LANES)])
-    second_halves = INTEGERS.lowered([half + n // 2 + n % 2 * LANES for n in range(LANES)])
+    interleaving = [index for lane in range(LANES) for index in (lane, LANES + lane)]  # Of two vectors, end to end.
+    first_halves = INTEGERS.lowered(interleaving[:LANES])
+    second_halves = INTEGERS.lowered(interleaving[LANES:])
 
     def code(context: Any, builder: Any, _: Any, values: Any) -> None:
         source_array, source_step, target_array, target_step, both_starts = values
