@@ -60,7 +60,7 @@ def test_another_rope_than_torchtitans_counts_only_in_the_steps_own_config(famil
     model.config.save_pretrained(STEP)
     result = convert.run(source=STEP, target="hf")
     assert_same_logits(load_hf(result.folder), model)
-    assert any("changed the settings of torchtitan's" in line for line in result.assumed)
+    assert any("which are not those of torchtitan's" in line for line in result.assumed)
 
 
 def test_another_torchtitan_model_is_told_how_to_export(refused):

@@ -98,7 +98,8 @@ def test_every_named_template_gets_the_message(in_files, tmp_path):
 def test_ollama_and_llama_server_use_the_message_unless_the_chat_has_its_own(ollama, tmp_path):
     source = saved(tmp_path / "source", TURNS)
     result = converted(source, target="gguf", system=AWKWARD)
-    assert (result.notes, result.left_out) == ([], [])
+    assert result.notes == ["the chat template gives the message in system= to every chat that has none of its own"]
+    assert not result.left_out
     ollama.create(result.folder)
     with llama_cpp.serving(result.folder / "model.gguf") as client:
         for messages, expected in ((ASKED, told(AWKWARD)), (OWN, OWN)):
