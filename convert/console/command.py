@@ -19,16 +19,22 @@ STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT",
 
 def run_and_exit(main: Callable[[list[str]], int]) -> NoReturn:
     """Prepare the process, call `main` with the arguments, and exit with its status."""
+    status = None
+
+    def leave() -> None:
+        _flush_streams()
+        if status is not None:
+            os._exit(status)  # Unloading torch's modules would take a twentieth of a small job's time.
+
     _open_missing_streams()
-    atexit.register(_flush_streams)
+    atexit.register(leave)  # It runs after the threads have ended, and after the libraries' own exit handlers.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    # Garbage collection of torch's objects, on import and again at exit, would take half a second.
+    # Garbage collection of torch's objects would slow its import.
     gc.set_threshold(1_000_000)
     limit_kept_memory()
     status = main(sys.argv[1:])
-    gc.freeze()
     sys.exit(status)
 
 
