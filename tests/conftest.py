@@ -17,6 +17,7 @@ from convert.__main__ import main
 from convert.config import compose
 from convert.jobs import sweep_task
 from convert.mapping import files
+from tests.support.card import PretendedCard, RealCard
 from tests.support.commands import contents
 from tests.support.composing import cached_compose
 from tests.support.hub import Hub
@@ -85,6 +86,15 @@ def model():
 @pytest.fixture
 def source(model, tmp_path):
     return save(model, tmp_path / "source")
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """Within `with card:`, device=cuda works. `card.operations` counts the work that was done there."""
+    if torch.cuda.is_available():
+        return RealCard()
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    return PretendedCard()
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from tests.benchmarks.inputs import (
     published,
 )
 from tests.benchmarks.measure import (
+    GENERATED,
     NO_SAMPLE,
     ONLY_CONVERT,
     OUT,
@@ -144,7 +145,22 @@ def gpu(options):
     if options.device == "cuda" and not torch.cuda.is_available():
         sys.exit("The gpu section needs a CUDA device.")
     source = generated("xl", "gpt2", XL, torch.float32, shard_bytes=2e9, offline=True)
-    commands = both_uses(f"source={source}", f"device={options.device}")
-    transformers = [sys.executable, BASELINES, "load_save_generate", source, OUT, options.device]
-    commands["transformers"] = transformers
-    report(f"device={options.device}", {"gpt2-xl's shapes": take_turns(commands, options.rounds, source)})
+    text = GENERATED / "text.txt"
+    text.write_text(llama_cpp.python_manual("specialnames")[:8192])  # This tokenizer has a token for each byte.
+    four_bit = ["target=gguf", "dtype=q4_k_m"]
+    works = {
+        "The default run": [],
+        "`q4_k_m`": four_bit,
+        "`q4_k_m`, scored on 8,192 tokens": [*four_bit, f"eval_text={text}"],
+        "`q4_k_m`, calibrated": [*four_bit, f"calibration={text}"],
+    }
+    results = {}
+    for work, settings in works.items():
+        commands = {
+            "convert": ours(f"source={source}", f"device={options.device}", *settings),
+            "convert, on the CPU": ours(f"source={source}", *settings),
+        }
+        if not settings:
+            commands["transformers"] = [sys.executable, BASELINES, "load_save_generate", source, OUT, options.device]
+        results[work] = take_turns(commands, options.rounds, source)
+    report(f"gpt2-xl's shapes, with device={options.device}", results)

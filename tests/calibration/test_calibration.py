@@ -14,7 +14,6 @@ from convert import pipeline
 from convert.__main__ import main
 from convert.config.settings import QUANTISED
 from convert.text.dataset import selection
-from tests.support.card import PretendedCard
 from tests.support.models import hf_model, save
 
 SIZES = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 1, "head_dim": 64}
@@ -197,11 +196,10 @@ def test_it_needs_a_quantised_dtype(source, refused):
     assert "quantised dtype" in refused(f"source={source}", f"calibration={write_rows('train.jsonl', 8)}")
 
 
-def test_on_the_strict_device(source, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+def test_on_a_card(source, card):
     settings = {"calibration": write_rows("train.jsonl", 30)}
     on_cpu = quantise(source, **settings, device="cpu", out="cpu")
-    with PretendedCard() as card:
+    with card:
         quantise(source, **settings, device="cuda", out="unverified", verify=False)
         assert card.operations > 100
         on_card = quantise(source, **settings, device="cuda", out="cuda")

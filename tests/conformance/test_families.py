@@ -1,4 +1,4 @@
-"""Each family tied and untied, quantised, with a LoRA, through convert.load, in Ollama and on the strict device."""
+"""Each family tied and untied, quantised, with a LoRA, through convert.load, in Ollama and on a card."""
 
 import random
 from pathlib import Path
@@ -24,7 +24,7 @@ from tests.conformance.judges import (
     transformers_logits,
 )
 from tests.support import llama_cpp
-from tests.support.card import CARD, PretendedCard
+from tests.support.card import CARD
 from tests.support.models import (
     VOCABULARY,
     greedy,
@@ -189,9 +189,7 @@ def test_ollama_continues_as_transformers_does(family, ollama):
 
 
 @pytest.mark.parametrize(("family", "target"), [pair for pair in CONVERSIONS if pair[1] != "native-kv"])
-def test_on_the_strict_device(family, target, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    card = PretendedCard()
+def test_on_a_card(family, target, card):
     settings = {"source": save(widened(family, 32), Path("source")), "target": target}
     settings["sample"] = {"prompt": "Every", "max_new_tokens": 4}
     if target == "gguf":

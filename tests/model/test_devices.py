@@ -1,4 +1,4 @@
-"""A second device, pretended: one that works, and ones that cannot do the work."""
+"""A second device: one that works, and ones that cannot do the work."""
 
 import json
 
@@ -11,18 +11,12 @@ from convert import diff
 from convert.__main__ import main
 from convert.config.compose import compose
 from convert.model import devices, streamed
-from tests.support.card import CARD, PretendedCard
+from tests.support.card import CARD
 from tests.support.hub import REPO
 from tests.support.models import SIZES, hf_model, save, token_ids, tuned
 
 RUNS = [("gpt2", "target=gguf dtype=fp16")]  # tests/conformance runs each family and target on the card.
 RUNS += [("gpt2", "sample.temperature=0.8 sample.top_k=9"), ("llama", "sample.temperature=1 dtype=bf16")]
-
-
-@pytest.fixture
-def card(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    return PretendedCard()
 
 
 def assert_runs_as_on_the_cpu(card, capsys, *arguments):

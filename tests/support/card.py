@@ -1,7 +1,6 @@
-"""A pretended CUDA card. It computes on the CPU, and refuses what CUDA or MPS would. It tells nothing of real kernels.
+"""The CUDA card of the tests: the real one if there is one, and otherwise a pretended one."""
 
-A tensor is on the card if its storage is marked so. Only the thread that entered the mode can put one there.
-"""
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -21,7 +20,25 @@ def is_on_card(tensor):
     return not tensor.is_mkldnn and getattr(tensor.untyped_storage(), "on_card", False)
 
 
+class RealCard(nullcontext):
+    def __init__(self):
+        super().__init__()
+        self._allocations_before = self._allocations()
+
+    @property
+    def operations(self):
+        return self._allocations() - self._allocations_before
+
+    def _allocations(self):
+        return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
+
+
 class PretendedCard(TorchFunctionMode):
+    """It computes on the CPU, and refuses what CUDA or MPS would. It tells nothing of real kernels.
+
+    A tensor is on the card if its storage is marked so. Only the thread that entered the mode can put one there.
+    """
+
     def __init__(self):
         super().__init__()
         self.operations = 0
