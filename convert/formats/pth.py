@@ -80,11 +80,6 @@ def read_zip(path: Path) -> Stored:
     return state_dict(path, unpickle.load(path, start, map_location="meta"), place)
 
 
-def read_legacy(path: Path, start: bytes) -> Stored:
-    """Return the state dict of a file in the format from before torch 1.6, which cannot be mapped."""
-    return state_dict(path, unpickle.load(path, start, map_location="cpu"))
-
-
 def _fits_in_memory(size: int) -> bool:
     if sys.platform != "linux":
         return True

@@ -7,7 +7,7 @@ from typing import Protocol, cast
 
 from convert.errors import ConvertError
 from convert.files.disk import Json
-from convert.formats import pth, safetensors
+from convert.formats import legacy_pth, pth, safetensors
 from convert.formats.sink import Blocks, Sink
 from convert.formats.stored import Stored
 from convert.tensors.encodings import Encoded
@@ -37,7 +37,7 @@ def read_weights(path: Path) -> Stored:
     if start.startswith(b"PK\x03\x04"):  # A zip archive.
         return pth.read_zip(path)
     if start.startswith(b"\x80"):  # A bare pickle.
-        return pth.read_legacy(path, start[:2])
+        return legacy_pth.read(path)
     if start.startswith(b"GGUF"):
         from convert.formats import gguf  # Imported late, because only GGUF files need the gguf package.
 

@@ -88,7 +88,7 @@ def load(path: Path, start: bytes, **options: Any) -> Any:
     """
     stand_ins: dict[str, Any] = {}
     while True:
-        allowed: list[Any] = [(stand_in, name) for name, stand_in in stand_ins.items()]
+        allowed: list[Any] = [(inert, name) for name, inert in stand_ins.items()]
         try:
             with warnings.catch_warnings(), torch.serialization.safe_globals(allowed):
                 warnings.simplefilter("ignore")
@@ -97,7 +97,7 @@ def load(path: Path, start: bytes, **options: Any) -> Any:
             needed = _refused_global(error)
             if not needed or needed in stand_ins or not PLAIN_DATA.fullmatch(needed):
                 raise _explained(path, start, needed, error) from error
-            stand_ins[needed] = _stand_in(needed)
+            stand_ins[needed] = stand_in(needed)
 
 
 def load_records(path: Path, pickled: bytes) -> Any:
@@ -105,10 +105,7 @@ def load_records(path: Path, pickled: bytes) -> Any:
     try:
         return _RecordUnpickler(io.BytesIO(pickled)).load()
     except _NeedsCode as error:
-        raise ConvertError(
-            f"{path} needs code to load ({first_line(error)}), and code from a checkpoint is never run.\n"
-            "Where you trust it, load it yourself and save only model.state_dict()."
-        ) from error
+        raise needs_code(path, first_line(error)) from error
     except Exception as error:  # A damaged pickle can raise anything.
         raise damaged(path, error) from error
 
@@ -123,7 +120,8 @@ def _refused_global(error: Exception) -> str | None:
     return f"builtins.{match[1]}"
 
 
-def _stand_in(name: str) -> type:
+def stand_in(name: str) -> type:
+    """Return the class that takes the place of this class or function of plain data."""
     if name.endswith("deque"):
         return _InertList
     if name.lower().endswith("dict"):
@@ -138,14 +136,25 @@ def _explained(path: Path, start: bytes, needed: str | None, error: Exception) -
             f"{path} was saved with pickle protocol {start[1]}, which torch cannot read without running its code.\n"
             "Where you trust it, load it with weights_only=False and save it again without pickle_protocol=."
         )
-    if re.search(r"GLOBAL torch\.distributed\.|DTensor", str(error)):
-        return ConvertError(f"{path} is one rank's part of a sharded model, as FSDP saves it.\n{JOIN_RANKS}")
+    if "DTensor" in str(error):
+        return _one_rank(path)
     if needed:
-        return ConvertError(
-            f"{path} needs code to load ({needed}), and code from a checkpoint is never run.\n"
-            "Where you trust it, load it yourself and save only model.state_dict()."
-        )
+        return needs_code(path, needed)
     return damaged(path, error)
+
+
+def needs_code(path: Path, name: str) -> ConvertError:
+    """Return the error for a pickle that names this class or function, which has no stand-in."""
+    if name.startswith("torch.distributed."):
+        return _one_rank(path)
+    return ConvertError(
+        f"{path} needs code to load ({name}), and code from a checkpoint is never run.\n"
+        "Where you trust it, load it yourself and save only model.state_dict()."
+    )
+
+
+def _one_rank(path: Path) -> ConvertError:
+    return ConvertError(f"{path} is one rank's part of a sharded model, as FSDP saves it.\n{JOIN_RANKS}")
 
 
 def damaged(path: Path, error: Exception) -> ConvertError:

@@ -152,9 +152,8 @@ def test_the_true_cause(files, words, refused):
     assert words in refused("source=.")
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_pickle_protocol_4_is_not_called_damage(refused, zipped):
-    torch.save(book().state_dict(), "model.pth", pickle_protocol=4, _use_new_zipfile_serialization=zipped)
+def test_pickle_protocol_4_is_not_called_damage(refused):
+    torch.save(book().state_dict(), "model.pth", pickle_protocol=4)
     message = refused("source=model.pth", "n_heads=2")
     assert "protocol 4" in message
     assert "damaged" not in message
