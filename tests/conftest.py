@@ -17,6 +17,7 @@ from convert.__main__ import main
 from convert.config import compose
 from convert.jobs import sweep_task
 from convert.mapping import files
+from convert.sources.hub_client import limit_timeouts
 from tests.support.card import PretendedCard, RealCard
 from tests.support.commands import contents
 from tests.support.composing import cached_compose
@@ -27,6 +28,7 @@ from tests.support.quick import Quick
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+limit_timeouts()  # For the downloads of transformers too.
 transformers.logging.disable_progress_bar()
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each has a core, and threads that spin would take the others'.
     torch.set_num_threads(1)

@@ -2,18 +2,24 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
-from huggingface_hub import HfApi, RepoFile, errors, hf_hub_download
+from huggingface_hub import HfApi, RepoFile, constants, errors, hf_hub_download
 from tqdm import tqdm
 
 from convert.files.disk import Json
 from convert.sources.hub_faults import explained, is_fault, is_transient, may_pass
 
-T = TypeVar("T")
 WAITS = (0.5, 2.0, 5.0)
 TIMEOUT = 30
+LONGEST_TIMEOUT = 24 * 3600
+
+
+def limit_timeouts() -> None:
+    """Shorten timeouts that stand for "never". httpx2 2.19 fails on one of more than 24 days."""
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT)
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, LONGEST_TIMEOUT)
 
 
 def resolve(repo_id: str, revision: str) -> str:
@@ -67,8 +73,9 @@ def download(repo_id: str, commit: str, path: str, size: int, advance: Callable[
     reach(size)  # A blob that another commit shares is only linked.
 
 
-def _request(subject: str, call: Callable[[], T], backs_off: bool = False) -> T:
+def _request[T](subject: str, call: Callable[[], T], backs_off: bool = False) -> T:
     """Return the call's result, and retry it after a passing fault. `backs_off` says that it retries by itself."""
+    limit_timeouts()
     waits = list(WAITS)
     while True:
         try:

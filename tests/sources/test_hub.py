@@ -227,3 +227,9 @@ def test_a_url_is_shown_without_its_secrets(refused):
 def test_a_dry_run_refuses_what_the_real_run_refuses(hub, refused, setting):
     del hub.files["tokenizer.json"]
     assert refused(SOURCE, setting, "dry_run=true") == refused(SOURCE, setting)
+
+
+@pytest.mark.parametrize("name", ["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"])
+def test_a_timeout_that_stands_for_never(name, hub, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, name, 1_500_000_000)
+    assert convert.run(source=REPO).status == "built"
