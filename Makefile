@@ -4,8 +4,8 @@ MODELS ?= gpt2-small gpt2-medium gpt2-large gpt2-xl
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
-NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 10))
-TOO_OLD = Python 3.10 or newer is needed, and $(PYTHON) is $$($(PYTHON) --version 2>&1). Name another: make PYTHON=python3.12
+NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 15))
+TOO_OLD = Python 3.15 or newer is needed, and $(PYTHON) is $$($(PYTHON) --version 2>&1). Name another: make PYTHON=python3.15
 comma := ,
 space := $() $()
 listed = $(subst $(space),$(comma),$(strip $(subst $(comma),$(space),$(1))))

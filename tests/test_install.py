@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 import sysconfig
 import venv
 import zipfile
@@ -49,11 +48,6 @@ def requirements(wheel):
     return [needed for needed in listed if not needed.marker or needed.marker.evaluate({"extra": ""})]
 
 
-def lowest(requirement):
-    (floor,) = (clause.version for clause in requirement.specifier if clause.operator == ">=")
-    return f"{requirement.name}=={floor}"
-
-
 def environment_with_torch(folder):
     """An empty environment but for a link to this one's torch, which takes minutes to install."""
     venv.create(folder, symlinks=True)
@@ -73,16 +67,11 @@ def git_url(checkout):
 CONVERT_EACH = "import convert, sys; print([convert.run(source=s, target='hf').sample for s in sys.argv[1:]])"
 
 
-@pytest.mark.parametrize("versions", ["newest", "lowest"])
-def test_the_wheel_works_at_both_ends_of_its_declared_ranges(versions, checkout, tmp_path, request, monkeypatch):
-    if versions == "lowest" and sys.version_info >= (3, 13):
-        pytest.skip("The lowest versions have no wheels for this Python.")
+def test_the_wheel_works_with_the_newest_libraries_that_it_allows(checkout, tmp_path, request, monkeypatch):
     package, fresh = wheel(checkout), environment_with_torch(tmp_path / "fresh")
-    required = [needed for needed in requirements(package) if needed.name != "torch"]
-    assert "transformers" not in [needed.name for needed in required]
-    pins = map(lowest, required) if versions == "lowest" else []
+    assert "transformers" not in [needed.name for needed in requirements(package)]
     alone = {"PYTHONPATH": ""}
-    installed = python("-m", "pip", "--python", fresh, "install", "--no-compile", package, *pins, env=alone)
+    installed = python("-m", "pip", "--python", fresh, "install", "--no-compile", package, env=alone)
     assert installed.returncode == 0, installed.stderr
     shutil.rmtree(checkout)
 

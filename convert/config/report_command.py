@@ -10,7 +10,7 @@ from convert.errors import describe
 from convert.files.disk import Json
 
 # Takes the positional arguments and whether --json was given. Prints the report, and returns the exit status.
-PrintReport = Callable[[list[str], bool], int]
+type PrintReport = Callable[[list[str], bool], int]
 
 
 def run_report(

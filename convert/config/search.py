@@ -39,7 +39,8 @@ def option_names(group: str) -> list[str]:
     """Return the names of a config group's files in every folder of the search path."""
     names: set[str] = set()
     for folder in (*user_folders(), CONF):
-        names.update(path.stem for path in (folder / group).glob("*.yaml"))
+        if (folder / group).is_dir():  # A typed key may not even be a valid path.
+            names.update(path.stem for path in (folder / group).glob("*.yaml"))
     return sorted(names)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from convert.console.text import say
 
-Advance = Callable[[int], None]
+type Advance = Callable[[int], None]
 
 
 def end_abandoned_bar() -> None:

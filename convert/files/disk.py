@@ -12,7 +12,7 @@ from typing import Any
 from convert.console.text import size_text
 from convert.errors import ConvertError, first_line
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 MAX_JSON_MIB = 128
 FSYNC_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 

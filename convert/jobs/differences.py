@@ -21,7 +21,7 @@ from convert.verification.comparison import largest_in_rows
 from convert.verification.probes import first_disagreement, probe
 from convert.verification.reference import Reference
 
-ParallelMap = Callable[..., Iterator[Any]]
+type ParallelMap = Callable[..., Iterator[Any]]
 
 
 def tensor_difference(a: Lazy | None, b: Lazy | None, parallel_map: ParallelMap) -> Json | None:

@@ -15,7 +15,7 @@ MAX_WINDOW = 2**31
 UNUSED_WINDOW = 4096  # Written where a program needs a window although no layer slides.
 
 # Says of each layer whether it slides, for a config without layer_types.
-Pattern = Callable[[Json, Architecture], Sequence[bool]]
+type Pattern = Callable[[Json, Architecture], Sequence[bool]]
 
 
 def every_layer(config: Json, spec: Architecture) -> list[bool]:

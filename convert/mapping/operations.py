@@ -13,7 +13,7 @@ import torch
 from convert.tensors import lazy
 from convert.tensors.lazy import Lazy
 
-Function = Callable[[list[Lazy], Any], list[Lazy]]
+type Function = Callable[[list[Lazy], Any], list[Lazy]]
 
 
 def transpose(tensors: list[Lazy], heights: Sequence[int]) -> list[Lazy]:

@@ -6,19 +6,17 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
-from typing import TypeVar
 
 import torch
 
 from convert.model.kernels import without_tf32
 from convert.tensors.workers import start_with_threads
 
-T = TypeVar("T")
-Cores = Callable[[], int]  # Returns how many cores the work may use, or raises once the work is cancelled.
+type Cores = Callable[[], int]  # Returns how many cores the work may use, or raises once the work is cancelled.
 
 
 @contextmanager
-def in_background(work: Callable[[Cores], T], device: torch.device) -> Iterator[Callable[[], T]]:
+def in_background[T](work: Callable[[Cores], T], device: torch.device) -> Iterator[Callable[[], T]]:
     """Start the work in another thread. Yield a function that waits for its result."""
     cores = torch.get_num_threads()
     if device.type != "cpu" or cores == 1:  # Only this thread drives a device: MPS crashes under two.

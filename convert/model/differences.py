@@ -9,7 +9,7 @@ from convert.model.architecture import Architecture
 from convert.model.mlp import usual_name
 from convert.model.rope import Rope
 
-Path = tuple[Any, ...]  # Field names and layer numbers, such as ("layers", 3, "mixer", "window").
+type Path = tuple[Any, ...]  # Field names and layer numbers, such as ("layers", 3, "mixer", "window").
 # Zeros make up what a model lacks in these.
 PADDED_FIELDS = ("qkv_bias", "output_bias", "has_bias", "has_shift", "hidden_dim")
 

@@ -24,4 +24,4 @@ class Parameter:
     is_trained: bool = True  # If not, torch holds it as a buffer.
 
 
-Parameters = dict[Slot, Parameter]
+type Parameters = dict[Slot, Parameter]

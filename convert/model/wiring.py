@@ -36,7 +36,7 @@ class Location:
         return lazy.rows(tensor, self.rows.start, self.rows.stop)
 
 
-Locations = dict[Slot, Location]
+type Locations = dict[Slot, Location]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,8 +2,9 @@
 
 import gc
 import sys
+import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -27,6 +28,8 @@ class Written:
 
     folder: Path
     files: Mapping[str, Digest | None]  # None where the hash is still being computed.
+    _stored: Stored | None = field(default=None, init=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     @property
     def unhashed(self) -> list[str]:
@@ -36,13 +39,17 @@ class Written:
     def repo(self) -> Repo:
         return LocalRepo(self.folder).only(self.files)
 
-    @cached_property
+    @property
     def stored(self) -> Stored:
-        return read_raw(Source(self.repo))
+        with self._lock:  # Verification and the sample ask at the same moment, each from its own thread.
+            if self._stored is None:
+                self._stored = read_raw(Source(self.repo))
+            return self._stored
 
     def unmap(self) -> None:
         """Drop the memory maps of the weights, because Windows cannot move a file that is mapped."""
-        was_mapped = vars(self).pop("stored", None)  # This clears the cached property.
+        was_mapped = self._stored is not None
+        self._stored = None
         if was_mapped and sys.platform == "win32":
             gc.collect()
 

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from convert.errors import ConvertError
 
-Shape = tuple[int, ...]
-Box = tuple[slice, ...]  # One slice a dimension, each with its start and stop filled in.
+type Shape = tuple[int, ...]
+type Box = tuple[slice, ...]  # One slice a dimension, each with its start and stop filled in.
 
 BLOCK_BYTES = 2**21
 
@@ -65,7 +65,7 @@ class Packed(Lazy):
         return packed(rows, self.encoding)
 
 
-Tensors = Mapping[str, Lazy]
+type Tensors = Mapping[str, Lazy]
 
 
 def packed(rows: Lazy, encoding: Any) -> Packed:

@@ -42,7 +42,7 @@ DEFAULTS: Json = {
 }
 SHORT_CONTEXT = 512  # Unless told otherwise, a pipeline adds 256 tokens to its prompt, whatever the context.
 
-Ids = dict[str, list[int]]
+type Ids = dict[str, list[int]]
 
 
 def stated_settings(model_config: Json, saved: Json | None) -> Json:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from itertools import islice
+from itertools import batched
 from typing import NamedTuple
 
 import torch
@@ -153,7 +153,7 @@ def _counted(windows: Iterable[Window], coverage: Json) -> Iterator[Window]:
 
 def _batches(windows: Iterator[Window], most_tokens: int, rope_switches: list[int]) -> Iterator[list[Window]]:
     """Group windows of like length, the longest first, so that each weight is decoded once for all of a group."""
-    while unsorted := list(islice(windows, WINDOWS_SORTED_AT_ONCE)):
+    for unsorted in batched(windows, WINDOWS_SORTED_AT_ONCE):
         first, *others = sorted(unsorted, key=lambda window: len(window.ids), reverse=True)
         batch = [first]
         for window in others:

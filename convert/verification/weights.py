@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,8 +19,7 @@ from convert.tensors.precision import Precision
 
 BLOCK_VALUES = 2**19  # Each thread holds several copies of a block, and the allocator keeps more.
 
-T = TypeVar("T")
-Map = Callable[..., Iterator[Any]]  # The built-in `map`, or a pool's, which uses every core.
+type Map = Callable[..., Iterator[Any]]  # The built-in `map`, or a pool's, which uses every core.
 
 
 @dataclass
@@ -62,7 +61,7 @@ class ReferenceWeights(Weights):
             return None
         return update
 
-    def each(self, work: Callable[[slice], T], blocks: list[slice]) -> Iterator[T]:
+    def each[T](self, work: Callable[[slice], T], blocks: list[slice]) -> Iterator[T]:
         """Yield the work's result for each block. On the CPU, every core takes some of them."""
         if self.device.type != "cpu":  # Only this thread drives a device: MPS crashes under two.
             return map(work, blocks)

@@ -18,13 +18,13 @@ def make(*arguments):
 
 
 def test_an_old_python_is_named_and_leaves_nothing(tmp_path):
-    old = tmp_path / "python3.9"
-    pretend = "import sys; sys.version_info = (3, 9); exec(sys.argv[1])"
-    old.write_text(f'#!/bin/sh\n[ "$1" = -c ] && exec "{sys.executable}" -c "{pretend}" "$2"\necho Python 3.9.2\n')
+    old = tmp_path / "python3.14"
+    pretend = "import sys; sys.version_info = (3, 14); exec(sys.argv[1])"
+    old.write_text(f'#!/bin/sh\n[ "$1" = -c ] && exec "{sys.executable}" -c "{pretend}" "$2"\necho Python 3.14.2\n')
     old.chmod(0o755)
     done = make("convert", f"PYTHON={old}")
     assert done.returncode
-    assert f"3.10 or newer is needed, and {old} is Python 3.9.2" in done.stderr
+    assert f"3.15 or newer is needed, and {old} is Python 3.14.2" in done.stderr
     assert not Path(".venv").exists()
 
 

@@ -1,6 +1,7 @@
 """The sample runs beside verification."""
 
 import threading
+import time
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 import convert
 from convert import pipeline
 from convert.model.forward import forward
-from convert.stages import sample
+from convert.stages import emit, sample
 from tests.support.faults import change_written
 
 
@@ -33,6 +34,20 @@ def test_the_two_overlap_and_give_what_they_give_in_turn(source, monkeypatch, se
     overlapped = convert.run(source=source, **settings)
     weights = next(name for name in in_turn.files if name.startswith("model."))
     assert (overlapped.sample, overlapped.files[weights]) == (in_turn.sample, in_turn.files[weights])
+
+
+def test_the_two_share_one_reading_of_the_written_file(source, monkeypatch):
+    readings = []
+    read_raw = emit.read_raw
+
+    def slow_reading(written):
+        readings.append(written)
+        time.sleep(0.2)  # Long enough for the other thread to ask too.
+        return read_raw(written)
+
+    monkeypatch.setattr(emit, "read_raw", slow_reading)
+    convert.run(source=source)
+    assert len(readings) == 1
 
 
 def test_a_failed_verification_stops_the_sample_and_shows_none(source, monkeypatch, refused):

@@ -5,7 +5,7 @@ Operators work lane by lane, and a number stands for sixteen of itself. Nothing 
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import extending, njit, types
@@ -14,8 +14,8 @@ from numba.extending import models, overload, register_model
 
 from convert.tensors.quantised.kernel_cache import enable_caching
 
-Array: TypeAlias = Any
-Vector: TypeAlias = Any
+type Array = Any
+type Vector = Any
 LANES = 16
 intrinsic: Any = extending.intrinsic
 inlined: Any = njit(forceinline=True, error_model="numpy")

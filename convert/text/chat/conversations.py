@@ -29,7 +29,7 @@ class Conversation(NamedTuple):
         return [{"role": role, "content": content} for role, content in zip(self.roles, self.contents, strict=True)]
 
 
-Prompts = dict[Conversation, str | None]  # None where the template refuses the conversation.
+type Prompts = dict[Conversation, str | None]  # None where the template refuses the conversation.
 
 USUAL = {
     "a single message": (USER,),

@@ -11,8 +11,8 @@ from convert.text.chat.templates import trial_prompts
 START = "start"
 END = "end"
 
-Step = tuple[str, str]  # The roles of a message and of the next one.
-Separators = dict[Step, str]
+type Step = tuple[str, str]  # The roles of a message and of the next one.
+type Separators = dict[Step, str]
 
 
 def end_of_turn(template: str, roles: Mapping[str, str], special: Mapping[str, int]) -> list[int]:

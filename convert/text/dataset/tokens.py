@@ -18,7 +18,7 @@ from convert.text.tokenizer.reader import Tokenizer
 MARKER = "Marker0Qz"  # Stands in for an answer, to show where the template writes it.
 CHARACTERS_PER_TOKEN = 32  # More than any real text averages.
 
-Span = tuple[int, int]  # The start and the end of some characters.
+type Span = tuple[int, int]  # The start and the end of some characters.
 
 
 @dataclass(frozen=True)

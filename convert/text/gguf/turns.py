@@ -21,7 +21,7 @@ class Situation(NamedTuple):
     has_reasoning: bool  # The next message brings the reasoning that led to its tool call.
 
 
-Variants = dict[Situation, str]
+type Variants = dict[Situation, str]
 
 
 @dataclass
