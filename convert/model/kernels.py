@@ -9,27 +9,28 @@ import torch.nn.functional as F
 from torch import Tensor
 
 HAS_X86_KERNELS = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 STREAMS = 4  # How many parts of a matrix `_one_row` reads side by side.
 ROWS_STEP = 8  # The number of rows given to oneDNN is a multiple of this.
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """Return F.linear(x, weight), by the fastest kernel. It supports no gradients."""
-    is_dense = weight.is_contiguous() or weight.T.is_contiguous()
-    if not (HAS_X86_KERNELS and x.is_cpu and x.dtype == torch.float32 and is_dense):
+    if not (HAS_X86_KERNELS and x.is_cpu and x.dtype == torch.float32):
         return F.linear(x, weight)
     rows = x.reshape(-1, x.shape[-1])
+    is_dense = weight.is_contiguous() or weight.T.is_contiguous()
     if len(rows) == 1 and len(weight) >= STREAMS and weight.is_contiguous():
         y = _one_row(rows, weight)
-    elif len(rows) == 1:
-        y = F.linear(rows, weight)
-    else:
+    elif len(rows) > 1 and is_dense and HAS_AVX512:
         y = _through_onednn(rows, weight)
+    else:
+        y = F.linear(rows, weight)
     return y.view(*x.shape[:-1], -1)
 
 
 def _through_onednn(rows: Tensor, weight: Tensor) -> Tensor:
-    """Multiply with oneDNN, which on AMD's CPUs is twice as fast as the BLAS behind dense tensors."""
+    """Multiply with oneDNN. On an AMD CPU with AVX-512 it is twice as fast as torch's BLAS, and without it slower."""
     count = len(rows)
     # oneDNN keeps a kernel for each shape that it meets, and every expert gets a different number of rows.
     padding = -count % ROWS_STEP
