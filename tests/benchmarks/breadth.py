@@ -9,7 +9,7 @@ from tests.benchmarks.inputs import LLAMA3_8B, XL, generated, lora_adapter, publ
 from tests.benchmarks.measure import GENERATED, OUT, measure, ours, print_table
 
 TINY = {"n_embd": 64, "n_layer": 2, "n_head": 2}
-LARGE = {"n_embd": 1280, "n_layer": 36, "n_head": 20}
+MEDIUM = {"n_embd": 1024, "n_layer": 24, "n_head": 16}
 SETTINGS = (
     *("dry_run=true", "dtype=bfloat16", "format=safetensors", "chat_template=alpaca sample.chat=true"),
     *(f"target=gguf dtype={dtype}" for dtype in ("float16", "q4_0", "q6_k", "q4_k_m")),
@@ -27,6 +27,7 @@ def kinds_of_work(name, source, sizes):
 
     kept, plain = GENERATED / f"{name}-artifact", f"source={source}"
     make = ["make", "convert", "DEVICE=cpu", f"ARGS=source='{source}' out='{OUT}'"]
+    yield "`import torch` alone", measure([sys.executable, "-c", "import torch"])
     measure(ours(plain))  # Warms the caches.
     yield "`convert.run`", measure(python("convert.run(source=sys.argv[1], out=sys.argv[2], device='cpu')"))
     yield "`make convert`", measure(make)
@@ -69,9 +70,9 @@ def kinds_of_work(name, source, sizes):
 
 def wide(_):
     tiny = dict(kinds_of_work("tiny", generated("tiny", "gpt2", TINY, torch.float32), TINY))
-    large = dict(kinds_of_work("large", published("gpt2-large").folder, LARGE))
-    lines = ([work, *cells(tiny[work]), *cells(large[work])] for work in large)
-    print_table("Kinds of work", ["Work", "Tiny: seconds", "MiB", "gpt2-large: seconds", "MiB"], lines)
+    medium = dict(kinds_of_work("medium", published("gpt2-medium").folder, MEDIUM))
+    lines = ([work, *cells(tiny[work]), *cells(medium[work])] for work in medium)
+    print_table("Kinds of work", ["Work", "Tiny: seconds", "MiB", "gpt2-medium: seconds", "MiB"], lines)
 
 
 def scale(_):

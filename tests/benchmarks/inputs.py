@@ -5,6 +5,8 @@ import math
 import shutil
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import peft
 import torch
@@ -28,6 +30,7 @@ PEERS = {
     "mergekit": [["mergekit==0.1.5"]],
     "litgpt": [["litgpt==0.5.13", "requests"]],
 }
+PARTS_OF_TORCH = ("torch", "functorch", "triton", "nvidia", "cuda")
 LLAMA_CPP = "llama_cpp_python-0.3.38"
 RANDOM_VALUES = 1_000_003  # A larger tensor repeats them. The number is prime, so no row is repeated.
 XL = {"n_embd": 1600, "n_layer": 48, "n_head": 25}
@@ -53,13 +56,8 @@ GEMMA_4_LAYERS = {
     "layer_types": [*["sliding_attention"] * 4, "full_attention"],
 }
 LLAMA3_8B = shapes(128256, 4096, 14336, 32, 32, 8, max_position_embeddings=8192, rms_norm_eps=1e-5, rope_theta=5e5)
-EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": True}
 FAMILIES = {
-    "Qwen2.5-0.5B": ("qwen2", shapes(151936, 896, 4864, 24, 14, 2, tie_word_embeddings=True)),
     "Qwen3-0.6B": ("qwen3", shapes(151936, 1024, 3072, 28, 16, 8, head_dim=128, tie_word_embeddings=True)),
-    "Gemma 3 270M": ("gemma3_text", shapes(262144, 640, 2048, 18, 4, 1, sliding_window=512)),
-    "Mistral 7B, 2 layers": ("mistral", shapes(51200, 4096, 14336, 2, 32, 8)),
-    "Qwen3-30B-A3B, 1 layer": ("qwen3_moe", shapes(151936, 2048, 6144, 1, 32, 4, head_dim=128, **EXPERTS)),
     "Qwen3.5-0.8B": like_preset("qwen3.5-0.8b"),
     "Gemma 4 E2B, 5 layers": like_preset("gemma-4-e2b", **GEMMA_4_LAYERS),
     "Olmo 3 7B, 4 layers": like_preset("olmo-3-7b", num_hidden_layers=4),
@@ -71,10 +69,14 @@ FAMILIES = {
 
 
 def peer(name):
-    """The bin folder of an environment of the peer's own, with the torch that we use."""
+    """The bin folder of an environment of the peer's own, with links to our torch, which takes 6 GB."""
     folder = WORK / "peers" / name
     if not (folder / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        site = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+        for path in Path(sysconfig.get_path("purelib")).iterdir():
+            if path.name.startswith(PARTS_OF_TORCH):
+                (site / path.name).symlink_to(path)
         for packages in PEERS[name]:
             torch_pin = f"torch=={torch.__version__.partition('+')[0]}"
             subprocess.run([folder / "bin/pip", "install", "-q", torch_pin, *packages], check=True, stdout=sys.stderr)
@@ -124,7 +126,7 @@ def generated(name, family, sizes, dtype, shard_bytes=None, as_bin=False, offlin
         model = transformers.AutoModelForCausalLM.from_config(config)
     stored_buffers = [(name, buffer) for name, buffer in model.named_buffers() if name in model.state_dict()]
     parameters = [*model.named_parameters(), *stored_buffers]
-    saved = {key: shape for name, parameter in parameters for key, shape in _as_saved(name, parameter.shape)}
+    saved = {key: parameter.shape for key, parameter in parameters}
     filled, shard_of = 0, {}
     for key, shape in saved.items():
         filled += math.prod(shape) * dtype.itemsize
@@ -152,16 +154,6 @@ def generated_in_parts(name, family, sizes, ranks):
     byte_tokenizer().save(str(folder / "tokenizer.json"))
     subprocess.run([sys.executable, "-m", "tests.support.ranks", "generate", str(ranks), folder], check=True, cwd=ROOT)
     return folder
-
-
-def _as_saved(name, shape):
-    """transformers stacks a layer's experts in memory, and saves them one by one."""
-    if ".experts." not in name:
-        return [(name, shape)]
-    experts, _, kind = name.rpartition(".")
-    parts = kind.removesuffix("_proj").split("_")
-    each = (shape[1] // len(parts), shape[2])
-    return [(f"{experts}.{number}.{part}_proj.weight", each) for number in range(shape[0]) for part in parts]
 
 
 def _random(key, shape, dtype):

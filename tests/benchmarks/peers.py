@@ -33,7 +33,7 @@ from tests.benchmarks.measure import (
 )
 
 BASELINES = Path(__file__).with_name("baselines.py")
-IN_LITGPT = {"smollm2-135m-instruct": "SmolLM2-135M", "Qwen2.5-0.5B": "Qwen2.5-0.5B", "Qwen3-0.6B": "Qwen3-0.6B"}
+IN_LITGPT = {"smollm2-135m-instruct": "SmolLM2-135M", "Qwen3-0.6B": "Qwen3-0.6B"}
 
 
 def both_uses(*settings):
@@ -75,7 +75,7 @@ def whole_job(options):
 
 def conversion(options):
     def beside_peers(name, source, *settings):
-        commands = both_uses(*settings, *ONLY_CONVERT) | {"transformers": baseline("load_save", source)}
+        commands = {"convert": ours(*settings, *ONLY_CONVERT), "transformers": baseline("load_save", source)}
         commands |= {"litgpt": litgpt(source, IN_LITGPT[name])} if name in IN_LITGPT else {}
         commands |= {} if name in FAMILIES else {"mergekit": mergekit(source)}
         return take_turns(commands, options.rounds, source)

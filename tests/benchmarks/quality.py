@@ -1,7 +1,6 @@
 """Our quantised files beside llama-quantize's, with and without calibration. llama-perplexity is the judge."""
 
 import re
-import shutil
 import subprocess
 from typing import NamedTuple
 
@@ -15,8 +14,7 @@ from tests.benchmarks.measure import GENERATED, ONLY_CONVERT, OUT, WORK, in_turn
 from tests.support.commands import ROOT
 
 K_QUANTS = ("q3_k_m", "q4_k_m", "q5_k_m", "q6_k")
-CHARTED = ("gpt2-small", "SmolLM2-135M")
-DTYPES = dict.fromkeys(CHARTED, K_QUANTS) | {"SmolLM2-1.7B": ("q4_k_m",)}
+MODELS = ("gpt2-small", "SmolLM2-135M")
 WINDOW = 512
 CALIBRATION_WINDOWS = 16  # The 8,192 tokens that we take.
 JUDGED_WINDOWS = 4  # llama-perplexity scores the second half of each.
@@ -41,15 +39,15 @@ def quality(_):
     write_calibration()
     times = {}
     judged = {}
-    for model, dtypes in DTYPES.items():
-        files, runs = quantised_files(llama_cpp.source_of(model), dtypes)
+    for model in MODELS:
+        files, runs = quantised_files(llama_cpp.source_of(model))
         times[model] = runs["q4_k_m"]
         judged[model] = list(judge(files))
     report("Calibrating, to q4_k_m", times)
     for model, results in judged.items():
         rows = [_row(result) for result in results]
         print_table(f"KL of {model}", ["Type", "Made by", "MB", "Python's manual", "The Apache licence"], rows)
-    draw_quality({model: judged[model] for model in CHARTED}, WORK / "quality.png")
+    draw_quality(judged, WORK / "quality.png")
 
 
 def _row(result):
@@ -57,14 +55,14 @@ def _row(result):
     return [result.dtype, result.maker, f"{result.megabytes:.1f}", f"{result.kl:.2g}", elsewhere]
 
 
-def quantised_files(source, dtypes):
+def quantised_files(source):
     """Return the files by their dtype and maker, and each dtype's calibrated runs."""
     converting = measure(llama_cpp.converter(source, "f16", EXACT))
     window = ["-c", WINDOW, "-t", THREADS, "--chunks", CALIBRATION_WINDOWS]
     weighing = measure(["llama-imatrix", "-m", EXACT, "-f", CALIBRATION, "-o", IMATRIX, "--no-ppl", *window])
     files = {}
     runs = {}
-    for dtype in dtypes:
+    for dtype in K_QUANTS:
         makers = ("llama.cpp", "convert", "llama.cpp, imatrix", "convert, calibrated")
         paths = {maker: GENERATED / f"{dtype} {maker}.gguf" for maker in makers}
         settings = (f"source={source}", "target=gguf", f"dtype={dtype}")
@@ -104,10 +102,7 @@ def divergences(files, text):
 
 def calibration_memory(_):
     write_calibration()
-    rows = []
-    for layers in (1, 3):
-        source = generated("layers", "llama", LLAMA3_8B | {"num_hidden_layers": layers}, torch.bfloat16, 2e9)
-        run = measure(ours(f"source={source}", "target=gguf", "dtype=q4_k_m", f"calibration={CALIBRATION}"))
-        rows.append([str(layers), f"{run.seconds:.0f}", f"{run.mib:,.0f}"])
-        shutil.rmtree(source)
-    print_table("Calibrating Llama 3 8B's shapes", ["Layers", "Seconds", "MiB"], rows)
+    source = generated("layers", "llama", LLAMA3_8B | {"num_hidden_layers": 2}, torch.bfloat16, 2e9)
+    run = measure(ours(f"source={source}", "target=gguf", "dtype=q4_k_m", f"calibration={CALIBRATION}"))
+    row = ["Llama 3 8B, 2 layers", f"{run.seconds:.0f}", f"{run.mib:,.0f}"]
+    print_table("Calibrating a wide model", ["Shapes", "Seconds", "MiB"], [row])

@@ -13,7 +13,7 @@ from convert.formats import gguf
 from tests.benchmarks import llama_cpp
 from tests.benchmarks.baselines import PROMPT
 from tests.benchmarks.inputs import llama_cpp_converter, preset_config
-from tests.benchmarks.measure import GENERATED, OUT, first_use, in_turn, ours, print_table, report, take_turns
+from tests.benchmarks.measure import GENERATED, OUT, in_turn, ours, print_table, report, take_turns
 from tests.benchmarks.peers import BASELINES, baseline
 from tests.support import ollama
 
@@ -162,7 +162,7 @@ def wrapped(options):
         source, adapter = generate(*describe())
         theirs = their_steps(source, adapter, converter_options)
         command = ours(f"source={source}", f"adapter={adapter}", "target=gguf", "dtype=q4_k_m")
-        commands = theirs | {"convert, first use": first_use(command), "convert": command}
+        commands = theirs | {"convert": command}
         runs = take_turns(commands, options.rounds, source, continuing=list(theirs)[1:])
         assert runs["convert"].output, "The sample was skipped."
 
