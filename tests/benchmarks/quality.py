@@ -102,7 +102,7 @@ def divergences(files, text):
 
 def calibration_memory(_):
     write_calibration()
-    source = generated("layers", "llama", LLAMA3_8B | {"num_hidden_layers": 2}, torch.bfloat16, 2e9)
+    source = generated("layers", "llama", LLAMA3_8B | {"num_hidden_layers": 1}, torch.bfloat16, 2e9)
     run = measure(ours(f"source={source}", "target=gguf", "dtype=q4_k_m", f"calibration={CALIBRATION}"))
-    row = ["Llama 3 8B, 2 layers", f"{run.seconds:.0f}", f"{run.mib:,.0f}"]
+    row = ["Llama 3 8B, 1 layer", f"{run.seconds:.0f}", f"{run.mib:,.0f}"]
     print_table("Calibrating a wide model", ["Shapes", "Seconds", "MiB"], [row])

@@ -68,6 +68,7 @@ def first_sweep(_):
             hub.etag(entry["path"])
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         online = ["env", "HF_HUB_OFFLINE=0", f"HF_ENDPOINT={hub.url}", f"HF_HUB_CACHE={OUT / 'cache'}"]
+        online.append("HF_HUB_ETAG_TIMEOUT=30")  # The client alone fails on a timeout that stands for never.
         sources = ",".join(f"hf://{REPO}/tree/main/{model}" for model in MODELS)
         runs = {
             "convert": measure([*online, *first_use(ours("-m", f"source={sources}"))], warm_bytes=8 * 2**30),

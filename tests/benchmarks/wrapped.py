@@ -12,7 +12,7 @@ import transformers
 from convert.formats import gguf
 from tests.benchmarks import llama_cpp
 from tests.benchmarks.baselines import PROMPT
-from tests.benchmarks.inputs import llama_cpp_converter, preset_config
+from tests.benchmarks.inputs import GEMMA_4_LAYERS, llama_cpp_converter, preset_config
 from tests.benchmarks.measure import GENERATED, OUT, in_turn, ours, print_table, report, take_turns
 from tests.benchmarks.peers import BASELINES, baseline
 from tests.support import ollama
@@ -75,13 +75,14 @@ def gemma4():
     add_tokens(tokenizer, types)
     tokenizer.chat_template = llama_cpp_file("templates/google-gemma-4-31B-it.jinja").read_text()
 
-    text = preset_config("gemma-4-e2b") | {"eos_token_id": [tokenizer.eos_token_id, vocabulary["<turn|>"]]}
+    text = preset_config("gemma-4-e2b") | GEMMA_4_LAYERS
+    text["eos_token_id"] = [tokenizer.eos_token_id, vocabulary["<turn|>"]]
     vision = {"use_clipped_linears": True}
     return transformers.Gemma4Config(text_config=text, vision_config=vision, audio_config={}), tokenizer
 
 
 # Each with the options of llama.cpp's converter. transformers saves no multi-token head.
-MODELS = {"Qwen3.5-0.8B": (qwen3_5, ["--no-mtp"]), "Gemma 4 E2B": (gemma4, [])}
+MODELS = {"Qwen3.5-0.8B": (qwen3_5, ["--no-mtp"]), "Gemma 4 E2B, 5 layers": (gemma4, [])}
 
 
 def save_random(path, tensors):
