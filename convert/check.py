@@ -9,6 +9,7 @@ from convert.artifact.manifest import MANIFEST, overruling_files, read_manifest
 from convert.console.command import run_and_exit
 from convert.console.text import print_json, printable, say, show
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.files.digests import Digests
 from convert.files.disk import Json
 from convert.jobs.result import FAILED, Result, failure, outcome
@@ -33,12 +34,12 @@ def check(folder: Path, digests: Digests) -> tuple[bool, str]:
 
 def _why_no_manifest(path: Path) -> str:
     """Say what is at a path that holds no artifact. For a file in an artifact, name the folder to check."""
-    if path.is_dir():
+    if paths.is_dir(path):
         return f"no valid {MANIFEST}"
-    if not path.exists():
+    if not paths.exists(path):
         return "no such folder"
     for folder in path.absolute().parents[:2]:  # An artifact's files are at most one level down.
-        if (folder / MANIFEST).is_file():
+        if paths.is_file(folder / MANIFEST):
             return f"a file, not a folder. Check its artifact's folder: {folder}"
     return f"a file, not a folder. Name an artifact's folder, which holds {MANIFEST}, or try convert.inspect"
 

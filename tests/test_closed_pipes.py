@@ -10,7 +10,7 @@ import pytest
 
 import convert
 from convert import check
-from tests.support.commands import ROOT
+from tests.support.commands import ROOT, python
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": ""}
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="It needs a POSIX shell or signal.")
@@ -75,3 +75,15 @@ def test_streams_that_the_shell_closed(source):
     convert.run(source=source, device="cpu")
     command = ["sh", "-c", '"$@" >&- 2>&-', "sh", sys.executable, "-m", "convert", "-m", f"source={source}"]
     assert subprocess.run(command, env=ENVIRONMENT, timeout=300).returncode == 0
+
+
+def test_a_program_that_runs_the_command_within_itself_keeps_its_own_exit():
+    program = """
+import runpy, sys
+sys.argv[1:] = ["--version"]
+try:
+    runpy.run_module("convert", run_name="__main__")
+except SystemExit:
+    sys.exit(7)
+"""
+    assert python("-c", program).returncode == 7

@@ -15,6 +15,7 @@ from convert.artifact.manifest import MANIFEST, Manifest, is_file_name, read_man
 from convert.artifact.workspace import Workspace
 from convert.console.text import say
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.files.digests import Digests
 from convert.files.disk import replace_file, sync_file
 from convert.files.lock import locked
@@ -28,7 +29,9 @@ class Destination:
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        if self.path.exists() and not self.path.is_dir():
+        if any(part.is_symlink() for part in (self.path, *self.path.parents)):  # Only a loop stays unresolved.
+            raise ConvertError(f"out={path} leads through a symbolic link that points to itself. Name a folder.")
+        if paths.exists(self.path) and not paths.is_dir(self.path):
             raise ConvertError(f"out={path} is a file. Name a folder.")
         # A site is a path prefix, with which the names of the lock file and the workspaces begin.
         self._beside = self.path.parent / f".{self.path.name}{HIDDEN}"
@@ -39,7 +42,7 @@ class Destination:
 
     def was_used(self) -> bool:
         """Return whether an earlier run may have left something here."""
-        return self.path.exists() or _lock_file(self._beside).exists()
+        return paths.exists(self.path) or paths.exists(_lock_file(self._beside))
 
     @contextmanager
     def held(self, wait: bool = True) -> Iterator[None]:
@@ -49,7 +52,7 @@ class Destination:
             # Take both locks: another run may have begun before the folder existed, or be able to write only inside it.
             self._hold(self._beside, stack, wait)
             self._site = self._beside
-            if self.path.exists():
+            if paths.exists(self.path):
                 self._site = self._inside
                 self._hold(self._inside, stack, wait)
             self._syncer = ThreadPoolExecutor(1)
@@ -117,7 +120,7 @@ class Destination:
 def clear_abandoned(parent: Path, wait_seconds: float = 0) -> None:
     """Clear up after killed runs on any folder in `parent`, and leave running ones alone.
 
-    It waits up to `wait_seconds` for locks, since a killed process holds its lock until its memory has been freed.
+    Wait up to `wait_seconds` for the locks, since a killed process holds its lock until its memory has been freed.
     """
     deadline = time.monotonic() + wait_seconds
     while True:
@@ -136,10 +139,10 @@ def _lock_file(site: Path) -> Path:
 
 def _in_the_way(folder: Path, names: set[str], ours: set[str]) -> list[str]:
     """Return the user's files and folders that have one of these names, or stand where they need a real subfolder."""
-    obstacles = [name for name in names if name not in ours or (folder / name).is_dir()]
+    obstacles = [name for name in names if name not in ours or paths.is_dir(folder / name)]
     subfolders = {name.partition("/")[0] for name in names if "/" in name}
     for name in subfolders:
         path = folder / name
-        if path.is_symlink() or not path.is_dir():
+        if path.is_symlink() or not paths.is_dir(path):
             obstacles.append(name)
     return sorted(name for name in obstacles if os.path.lexists(folder / name))

@@ -9,6 +9,7 @@ from pathlib import Path
 from convert.config.settings import QUANTISED
 from convert.console.text import percent_text
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.files.digests import Digest, Digests
 from convert.files.disk import Json, json_bytes, read_json
 from convert.sources.adapters.files import ADAPTER_CONFIG
@@ -49,9 +50,9 @@ class Manifest:
 
     def mismatches(self, folder: Path, digests: Digests) -> dict[str, str]:
         """Return "missing" or "changed" for each file in the folder that does not match its hash."""
-        found = digests.of(folder, [name for name in self.files if (folder / name).is_file()])
+        found = digests.of(folder, [name for name in self.files if paths.is_file(folder / name)])
         return {
-            name: "changed" if (folder / name).exists() else "missing"
+            name: "changed" if paths.exists(folder / name) else "missing"
             for name, digest in self.files.items()
             if found.get(name) != digest
         }
@@ -91,7 +92,7 @@ def cost_text(cost: Json, eval_text: str | None = None) -> str:
 
 def read_manifest(folder: Path) -> Manifest | None:
     """Return the folder's manifest, or None if it has none or another program wrote its manifest.json."""
-    if not (folder / MANIFEST).is_file():
+    if not paths.is_file(folder / MANIFEST):
         return None
     try:
         content = read_json(folder / MANIFEST)
@@ -148,7 +149,7 @@ def _is_well_formed(content: Json) -> bool:
 
 def overruling_files(folder: Path, target: object, ours: Collection[str]) -> list[str]:
     """Return the user's files in the folder that transformers would load in place of ours, or on top of them."""
-    if target != "hf" or not folder.is_dir():  # The other targets' programs are given one file's name.
+    if target != "hf" or not paths.is_dir(folder):  # The other targets' programs are given one file's name.
         return []
     repo = LocalRepo(folder)
     # transformers loads the first of these that exists, so only those before ours matter.

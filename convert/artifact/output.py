@@ -13,6 +13,7 @@ from convert.artifact.inputs import Inputs
 from convert.artifact.manifest import MANIFEST, listed_files, overruling_files
 from convert.config.settings import DTYPES, MIXED
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.sources.repo import LocalRepo
 
 LONGEST_NAME = 60
@@ -33,7 +34,7 @@ class Output:
     def destination(self, dtype: str) -> Destination:
         """Return the folder to publish in. Refuses one that an input is read from."""
         path = self.folder(dtype)
-        if path.exists():
+        if paths.exists(path):
             inputs = self.inputs
             repos = [inputs.named_source, inputs.source.repo, inputs.named_tokenizer, inputs.named_adapter]
             if isinstance(inputs.base_model, LocalRepo):

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from convert.artifact.manifest import MANIFEST, listed_files
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.files.disk import sync_file, sync_folder
 
 
@@ -59,7 +60,7 @@ class Workspace:
         # Syncing takes seconds, in which a program may save under one of our names.
         if saved := [name for name, stamp in stamps.items() if _stamp(self.folder / name) != stamp]:
             raise _saved_meanwhile(saved, self.folder)
-        if self.folder.exists():
+        if paths.exists(self.folder):
             self._replace_files(old, new)
         else:
             self.partial.rename(self.folder)
@@ -71,13 +72,13 @@ class Workspace:
         (self.partial / MANIFEST).replace(self.folder / MANIFEST)
         sync_folder(self.folder)
         _move(new, self.partial, self.folder)
-        if saved := [name for name in new if (self.partial / name).exists()]:
+        if saved := [name for name in new if paths.exists(self.partial / name)]:
             raise _saved_meanwhile(saved, self.folder)
 
     def clear(self) -> None:
         """Remove the workspace, after undoing or finishing a publication that was cut short."""
-        if self.replaced.exists():
-            if (self.partial / MANIFEST).exists():  # The old manifest is still in place, so the old files go back.
+        if paths.exists(self.replaced):
+            if paths.exists(self.partial / MANIFEST):  # The old manifest is still in place, so the old files go back.
                 source = self.replaced
             else:
                 source = self.partial
@@ -90,7 +91,7 @@ def _move(names: list[str], source: Path, target: Path) -> None:
     """Move files between two folders. Skip a file that is missing, or whose name is taken in the target."""
     moved = []
     for name in names:
-        if (source / name).is_file() and not os.path.lexists(target / name):
+        if paths.is_file(source / name) and not os.path.lexists(target / name):
             (target / name).parent.mkdir(exist_ok=True)
             (source / name).rename(target / name)
             moved.append(name)

@@ -23,6 +23,7 @@ from convert.config.search import CONF, PRIMARY, SCHEMA, option_names
 from convert.config.settings import Preset, Sampling, Settings
 from convert.config.text import decoded, encoded
 from convert.errors import ConvertError, first_line, unknown
+from convert.files import paths
 
 PRESET_KEY = re.compile(r"^([+~]*)model\.")  # As in model.revision=main.
 COMPOSED_PRESET_KEY = re.compile(r"[+~]*(default_)?model\.")  # The same, after `for_schema`.
@@ -216,7 +217,7 @@ def _searchpath(folders: list[Path], config_name: str, arguments: Sequence[str])
             return OverridesParser.create().parse_override(argument).value()
     for folder in folders:
         primary = folder / f"{config_name.removesuffix('.yaml')}.yaml"
-        if primary.is_file():
+        if paths.is_file(primary):
             listed = OmegaConf.select(OmegaConf.load(primary), "hydra.searchpath", default=[])
             return list(listed) if OmegaConf.is_list(listed) else listed
     return []

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from convert.files import paths
+
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 # A wheel carries conf/ inside the package; a checkout keeps it at the top.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+CONF = _PACKAGE / "conf" if paths.is_dir(_PACKAGE / "conf") else _PACKAGE.parent / "conf"
 PRIMARY = "config"  # The default of --config-name: conf/config.yaml.
 SCHEMA = "convert_settings"  # The name by which conf/config.yaml includes the settings' types.
 
@@ -39,7 +41,7 @@ def option_names(group: str) -> list[str]:
     """Return the names of a config group's files in every folder of the search path."""
     names: set[str] = set()
     for folder in (*user_folders(), CONF):
-        if (folder / group).is_dir():  # A typed key may not even be a valid path.
+        if paths.is_dir(folder / group):  # The group is typed by the user, and glob raises on a null character.
             names.update(path.stem for path in (folder / group).glob("*.yaml"))
     return sorted(names)
 

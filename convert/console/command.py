@@ -19,15 +19,9 @@ STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT",
 
 def run_and_exit(main: Callable[[list[str]], int]) -> NoReturn:
     """Prepare the process, call `main` with the arguments, and exit with its status."""
-    status = None
-
-    def leave() -> None:
-        _flush_streams()
-        if status is not None:
-            os._exit(status)  # Unloading torch's modules would take a twentieth of a small job's time.
-
+    exit_status: list[int] = []  # It stays empty after an exception or a signal.
     _open_missing_streams()
-    atexit.register(leave)  # It runs after the threads have ended, and after the libraries' own exit handlers.
+    atexit.register(_leave, exit_status)  # It runs after the exit handlers of the libraries that `main` imports.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
@@ -35,7 +29,17 @@ def run_and_exit(main: Callable[[list[str]], int]) -> NoReturn:
     gc.set_threshold(1_000_000)
     limit_kept_memory()
     status = main(sys.argv[1:])
+    exit_status.append(status)
     sys.exit(status)
+
+
+def _leave(exit_status: list[int]) -> None:
+    """End the process without unloading torch's modules, which would take a twentieth of a small job's time."""
+    _flush_streams()
+    # Another program that runs a command of ours within itself, such as a profiler, ends in its own way.
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    if exit_status and spec and spec.name.startswith("convert."):
+        os._exit(exit_status[0])
 
 
 def _open_missing_streams() -> None:

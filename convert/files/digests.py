@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from convert.files import hash_cache
+from convert.files import hash_cache, paths
 
 # Pieces are large because after each one the thread has to win the GIL back from the one that is importing torch.
 PIECE_BYTES = 64 * 2**20
@@ -30,7 +30,7 @@ class FileState(NamedTuple):
 
 def file_state(path: Path) -> FileState | None:
     """Return the state of a regular file, or None for any other path."""
-    if not path.is_file():
+    if not paths.is_file(path):
         return None
     stat = path.stat()
     return FileState(stat.st_size, (stat.st_dev, stat.st_ino), (stat.st_mtime_ns, stat.st_ctime_ns))
@@ -49,7 +49,7 @@ class Digests:
     def begin(self, folder: Path, names: Iterable[str]) -> None:
         """Start hashing those of these files that exist."""
         for name in names:
-            if (folder / name).is_file():
+            if paths.is_file(folder / name):
                 self._start(folder / name)
 
     def of(self, folder: Path, names: Iterable[str]) -> dict[str, Digest]:

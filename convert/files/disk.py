@@ -11,6 +11,7 @@ from typing import Any
 
 from convert.console.text import size_text
 from convert.errors import ConvertError, first_line
+from convert.files import paths
 
 type Json = dict[str, Any]
 MAX_JSON_MIB = 128
@@ -21,7 +22,7 @@ def require_space(needs: Iterable[tuple[Path, int]]) -> None:
     """Refuse unless each path has room for its bytes. Sizes on the same file system add up."""
     total: Counter[int] = Counter()
     for path, size in needs:
-        existing = next(folder for folder in (path, *path.parents) if folder.exists())
+        existing = next(folder for folder in (path, *path.parents) if paths.exists(folder))
         device = existing.stat().st_dev
         free = shutil.disk_usage(existing).free
         total[device] += size

@@ -1,6 +1,6 @@
 """Reads PyTorch's format from before version 1.6, which many older models on the Hub have.
 
-torch itself loads it only by running the file's code. The file is five pickles: a magic number, a version, facts about
+torch 2.16 loads it only by running the file's code. The file is five pickles: a magic number, a version, facts about
 the system, the saved object, and the keys of its storages. Each storage follows, after its number of values.
 """
 
@@ -22,14 +22,17 @@ from convert.formats.stored import Stored, mapped, view
 
 MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
 COUNT_BYTES = 8
-# Plain data beyond `unpickle.PLAIN_DATA`: what torch's own restricted loader knows, also under Python 2's names.
-TORCHS_PLAIN_DATA = re.compile(
+# Plain data that is passed over, like `unpickle.PLAIN_DATA`. Protocol 2 writes some under Python 2's names.
+OTHER_PLAIN_DATA = re.compile(
     r"_codecs\.encode|builtins\.(set|bytes|bytearray|complex|xrange|unicode)|collections\.Counter"
-    r"|torch\.(Size|Tensor|device|nn\.parameter\.Parameter|bool|b?float\d+|u?int\d+)"
+    r"|torch\.(Size|Tensor|device|nn\.parameter\.Parameter|strided|bool|complex\d+|b?float\d+|u?int\d+)"
 )
 
 
-def _rebuild_tensor(storage: Tensor, offset: int, shape: Any, strides: Any, *_: Any) -> Tensor:
+def _rebuild_tensor(storage: Tensor, offset: int, shape: Any, strides: Any, *rest: Any) -> Tensor:
+    flags = rest[2:]  # They follow requires_grad and the hooks.
+    if any(flags):
+        raise ValueError(f"a tensor's values depend on its flags, {flags[0]}")
     return storage.as_strided(shape, strides, offset)
 
 
@@ -57,7 +60,7 @@ def _drop_state(unpickler: Any) -> None:
     unpickler.stack.pop()
 
 
-# The unpickler that is written in C allocates as much memory as a damaged memo index asks for.
+# This is Python's unpickler. The one that is written in C allocates whatever a damaged memo index asks for.
 class _Unpickler(pickle._Unpickler):
     """Builds only containers and tensors. A storage that is not yet in `storages` is put there, without its values."""
 
@@ -66,6 +69,7 @@ class _Unpickler(pickle._Unpickler):
     def __init__(self, path: Path, memory: mmap.mmap, storages: dict[str, Tensor]) -> None:
         super().__init__(memory, encoding="utf-8")
         self._path = path
+        self._memory = memory
         self._storages = storages
 
     def find_class(self, module: str, name: str) -> Any:
@@ -74,13 +78,15 @@ class _Unpickler(pickle._Unpickler):
         full_name = f"{module}.{name}"
         if full_name in GLOBALS:
             return GLOBALS[full_name]
-        if unpickle.PLAIN_DATA.fullmatch(full_name) or TORCHS_PLAIN_DATA.fullmatch(full_name):
+        if unpickle.PLAIN_DATA.fullmatch(full_name) or OTHER_PLAIN_DATA.fullmatch(full_name):
             return unpickle.stand_in(full_name)
+        if self._memory.tell() == len(self._memory):
+            raise ValueError("it is truncated")
         raise unpickle.needs_code(self._path, full_name)
 
     def persistent_load(self, pid: Any) -> Tensor:
-        _, dtype, key, _, count, part_of_other = pid
-        if part_of_other is not None:
+        _tag, dtype, key, _device, count, storage_view = pid
+        if storage_view is not None:
             raise ValueError("it has a view of a storage, as torch wrote before version 0.4")
         if key not in self._storages:
             self._storages[key] = torch.empty(count, dtype=dtype, device="meta")
@@ -93,6 +99,8 @@ def read(path: Path) -> Stored:
         saved = _load(path, mapped(path))
     except ConvertError:
         raise
+    except KeyError as error:
+        raise unpickle.damaged(path, ValueError(f"it has an unknown instruction or storage, {error}")) from error
     except Exception as error:  # A damaged pickle can raise anything.
         raise unpickle.damaged(path, error) from error
     return state_dict(path, saved)
@@ -115,10 +123,13 @@ def _load(path: Path, memory: mmap.mmap) -> Any:
 
     offset = memory.tell()
     for key in keys:
-        empty = storages[key]
-        if int.from_bytes(memory[offset : offset + COUNT_BYTES], "little") != len(empty):
+        placeholder = storages[key]
+        start = offset + COUNT_BYTES
+        if start + placeholder.nbytes > len(memory):
+            raise ValueError("it is truncated")
+        if int.from_bytes(memory[offset:start], "little") != len(placeholder):
             raise ValueError("a storage has another size than its tensors expect")
-        storages[key] = view(memory, offset + COUNT_BYTES, empty.dtype, (len(empty),))
-        offset += COUNT_BYTES + empty.nbytes
+        storages[key] = view(memory, start, placeholder.dtype, (len(placeholder),))
+        offset = start + placeholder.nbytes
     memory.seek(start_of_object)
     return next_pickle()

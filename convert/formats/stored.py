@@ -14,7 +14,7 @@ from convert.files.disk import Json
 from convert.tensors.lazy import BLOCK_BYTES, Box, Lazy, Shape, all_stored
 from convert.tensors.low_rank import LowRank
 
-MAP_NORESERVE = 0x4000  # Python names it only from 3.13 on.
+MAP_NORESERVE = 0x4000  # Python 3.12, on which the CUDA tests may run, has no name for it.
 SMALL_BYTES = 4 * BLOCK_BYTES
 
 

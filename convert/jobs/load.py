@@ -4,6 +4,7 @@ from pathlib import Path
 
 from convert.artifact.manifest import listed_files
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.model.decoder import Decoder
 from convert.model.devices import choose_device
 from convert.pipeline import to_model
@@ -18,7 +19,7 @@ from convert.text.tokenizer.reader import Tokenizer
 
 def load_artifact(path: Path, device: str) -> tuple[Decoder, Tokenizer | None]:
     """Return the artifact's model, and its tokenizer if it has one."""
-    if not path.exists():
+    if not paths.exists(path):
         raise ConvertError(f"No such file or folder: {path}")
     repo: Repo = LocalRepo(path)
     if ours := listed_files(path):  # What the user has saved beside them since is no part of the artifact.

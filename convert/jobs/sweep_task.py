@@ -15,6 +15,7 @@ from convert.config.jobs import Job
 from convert.config.search import searching, user_folders
 from convert.console.progress import Progress, end_abandoned_bar
 from convert.console.text import say
+from convert.files import paths
 from convert.files.disk import Json, json_bytes, read_json
 from convert.jobs.prefetch import Prefetcher
 from convert.jobs.result import failure
@@ -87,7 +88,7 @@ class SweepTask:
         outcomes = []
         for number, job in enumerate(self._jobs):
             file = self._outcome_file(number)
-            if file.exists():
+            if paths.exists(file):
                 outcomes.append(read_json(file))
             else:
                 settings = job.settings.for_log() if job.settings else None
@@ -126,7 +127,7 @@ def _interrupted_when_gone(scratch: Path) -> Iterator[None]:
 
     def watch() -> None:
         while not finished.wait(0.25):
-            if not scratch.exists():
+            if not paths.exists(scratch):
                 signal.raise_signal(signal.SIGINT)
                 finished.wait(5)  # Then again: Python drops an interrupt that lands in a finaliser.
 

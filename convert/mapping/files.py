@@ -10,6 +10,7 @@ import yaml
 
 from convert.config.search import CONF, user_folders
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.files.disk import Json
 
 TABLES = CONF / "mapping"
@@ -19,7 +20,7 @@ def read_table(name: str, extending: tuple[Path, ...] = ()) -> Json:
     """Return the first table of this name on the search path. One that extends its own name builds on the next."""
     folders = [*(folder / "mapping" for folder in user_folders()), TABLES]
     candidates = [folder / f"{name}.yaml" for folder in folders]
-    found = [file for file in candidates if file.is_file()]
+    found = [file for file in candidates if paths.is_file(file)]
     if not found:
         raise ConvertError(f"The table {name} does not exist.")
     path = next((file for file in found if file not in extending), None)

@@ -30,7 +30,7 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def _through_onednn(rows: Tensor, weight: Tensor) -> Tensor:
-    """Multiply with oneDNN. On an AMD CPU with AVX-512 it is twice as fast as torch's BLAS, and without it slower."""
+    """Multiply with oneDNN. On AMD's CPUs it is twice as fast as torch's BLAS, but only on those with AVX-512."""
     count = len(rows)
     # oneDNN keeps a kernel for each shape that it meets, and every expert gets a different number of rows.
     padding = -count % ROWS_STEP

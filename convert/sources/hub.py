@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.files.digests import Digests
 from convert.files.disk import Json
 from convert.sources.hub_cache import HASH, RepoCache, blob_hash, open_cache
@@ -87,7 +88,7 @@ class HubRepo(Repo):
             listing = hub_client.list_files(self.repo_id, self.commit)
         except hub_faults.Unreachable:
             # Another program may have filled the cache.
-            files = [path for path in self.folder.rglob("*") if path.is_file()]
+            files = [path for path in self.folder.rglob("*") if paths.is_file(path)]
             if not any(self._is_weights(path) for path in files):
                 raise
             self._listed_from_cache = True
@@ -110,7 +111,7 @@ class HubRepo(Repo):
 
     def fetch(self, name: str, advance: Callable[[int], None] = lambda _: None) -> Path:
         path = self.folder / name
-        if not path.is_file():
+        if not paths.is_file(path):
             from convert.sources import hub_client
 
             size = self._entries[name]["size"]
@@ -125,7 +126,7 @@ class HubRepo(Repo):
         return path
 
     def check(self, names: Collection[str], digests: Digests) -> None:
-        present = [name for name in names if (self.folder / name).is_file()]
+        present = [name for name in names if paths.is_file(self.folder / name)]
         digests.begin(self.folder, present)
         for name in present:
             if self._may_be_in_git(name):

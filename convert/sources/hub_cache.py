@@ -10,6 +10,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+from convert.files import paths
 from convert.files.disk import Json, json_bytes, replace_file
 
 HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
@@ -25,10 +26,10 @@ class RepoCache:
 
     def ref(self, revision: str) -> str | None:
         path = self.folder / "refs" / revision
-        return path.read_text().strip() if path.is_file() else None
+        return path.read_text().strip() if paths.is_file(path) else None
 
     def keep_ref(self, revision: str, commit: str) -> None:
-        if self.snapshot(commit).is_dir():  # To the Hub's tools, a ref without its snapshot is corruption.
+        if paths.is_dir(self.snapshot(commit)):  # To the Hub's tools, a ref without its snapshot is corruption.
             with suppress(OSError):  # A read-only cache.
                 _write(self.folder / "refs" / revision, commit.encode(), self.folder)
 

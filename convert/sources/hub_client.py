@@ -17,7 +17,7 @@ LONGEST_TIMEOUT = 24 * 3600
 
 
 def limit_timeouts() -> None:
-    """Shorten timeouts that stand for "never". httpx2 2.19 fails on one of more than 24 days."""
+    """Shorten to a day any timeout that stands for "never", since httpx2 2.19 fails on one of several weeks."""
     constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT)
     constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, LONGEST_TIMEOUT)
 

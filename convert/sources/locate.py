@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.sources.hub import HubRepo
 from convert.sources.repo import LocalRepo, Repo
 from convert.sources.source import WEIGHT_SUFFIXES
@@ -27,7 +28,7 @@ def locate(text: str, revision: str | None = None) -> Repo:
     if "\0" in text:
         raise ConvertError(f"{text!r} holds a NUL character, so it is neither a path nor a Hub id.")
     path = Path(os.path.expanduser(text))
-    if path.exists():
+    if paths.exists(path):
         if revision:
             raise ConvertError(f"revision= applies to Hub repos, and {path} is on this disk.")
         return LocalRepo(path)

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.files.digests import Digests, FileState, file_state
 from convert.files.disk import Json, json_bytes, read_json
 
@@ -79,7 +80,7 @@ class Repo(ABC):
 
     def absent(self, names: Collection[str]) -> list[str]:
         """Return the names of the files that are not on the disk."""
-        return [name for name in names if not (self.folder / name).is_file()]
+        return [name for name in names if not paths.is_file(self.folder / name)]
 
     def json(self, name: str) -> Json:
         """Return a JSON file's contents, or an empty dict if the repo has no such file."""
@@ -92,7 +93,7 @@ class LocalRepo(Repo):
     is_published = False
 
     def __init__(self, path: Path) -> None:
-        if path.is_dir():
+        if paths.is_dir(path):
             self.path = path.resolve()
             self._folder = self.path
             self.name = self.path.name
@@ -119,10 +120,10 @@ class LocalRepo(Repo):
     @cached_property
     def _listed(self) -> dict[str, FileState]:
         """Each file's state before anything is read, so that `check` notices a later change."""
-        paths = sorted(self.folder.iterdir())
+        found = sorted(self.folder.iterdir())
         for pattern in SUBFOLDER_GLOBS:
-            paths += sorted(self.folder.glob(pattern))
-        names = [path.relative_to(self.folder) for path in paths]
+            found += sorted(self.folder.glob(pattern))
+        names = [path.relative_to(self.folder) for path in found]
         states = {name.as_posix(): file_state(self.folder / name) for name in names if is_listed(name)}
         return {name: state for name, state in states.items() if state}
 

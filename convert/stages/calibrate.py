@@ -111,7 +111,8 @@ def _notes(token_count: int, calibrated_share: float) -> Iterator[str]:
     note = f"the quantisation is calibrated on {token_count:,} tokens"
     plain_percent = math.floor(100 * (1 - calibrated_share))
     if plain_percent:
-        note += f"; {plain_percent}% of the matrices' bytes keep plain rounding, as the text gave no gain there"
+        reason = "the text was too short or gave no gain there"
+        note += f"; {plain_percent}% of the matrices' bytes keep plain rounding, as {reason}"
     yield note
     if token_count < ENOUGH_TOKENS:
         advice = f"Give it {TOKENS:,} tokens, some 40 kB without repeats"

@@ -112,7 +112,7 @@ def _assumptions(inputs: Inputs, source: Checkpoint, text: Bundle, is_artifact: 
 def _torchtitan_assumption(layout: TorchtitanLayout, source: Checkpoint) -> str:
     if layout.has_stock_settings(source.config, source.family.features):
         return f"the run kept the RoPE of {layout}, version 0.2 or later, as a checkpoint does not record it"
-    return f"the run used the settings in config.json, which are not those of {layout}, and torchtitan's order of RoPE"
+    return f"the run used config.json's settings, which are not those of {layout}, and kept the order of RoPE"
 
 
 def _left_out(source: Checkpoint, to_book: Remapping, carries_config: bool) -> Iterator[str]:

@@ -57,7 +57,9 @@ class ReferenceWeights(Weights):
         update = self.updates.get(location.weight)
         if update is None or self.merges_lora:
             return None
-        if update.gains or self.rounding.encoding != FLOAT32:  # DoRA rescales the merged matrix, and a dtype rounds it.
+        if update.gains:  # DoRA rescales the merged matrix.
+            return None
+        if self.rounding.encoding != FLOAT32:  # The artifact holds the merged matrix, rounded.
             return None
         return update
 

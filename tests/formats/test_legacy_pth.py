@@ -60,5 +60,10 @@ def test_a_file_that_is_cut_anywhere_is_refused():
     for length in range(1, len(content)):
         path = Path(f"{length}.bin")
         path.write_bytes(content[:length])
-        with pytest.raises(ConvertError):
+        with pytest.raises(ConvertError, match="cannot be read as a PyTorch file"):
             read_weights(path)
+
+
+def test_a_tensor_that_stands_for_its_negation_is_refused():
+    with pytest.raises(ConvertError, match="neg"):
+        read_weights(written({"a.weight": torch._neg_view(torch.ones(2, 2))}))

@@ -81,7 +81,7 @@ class Quantised(Encoding):
 
     def compile(self) -> None:
         """Compile, or load from their cache, the kernels that writing, verifying and sampling will call."""
-        block = torch.zeros(self.block, RUN).T  # A transposed block needs one more kernel than a dense one.
+        block = torch.zeros(self.block, RUN).T  # Transposed, so that the kernel that transposes is compiled too.
         encoded = replace(self, gains=None).encode(block)
         self.is_near(block, self.decode(encoded))
         self.times(block, encoded)

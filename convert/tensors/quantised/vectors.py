@@ -93,7 +93,8 @@ def from_bits(_: Any, vector: Any) -> Any:
 def transpose_square(_: Any, source: Any, source_stride: Any, target: Any, target_stride: Any, starts: Any) -> Any:
     """Copy sixteen rows of sixteen floats, transposed. `starts` has the square's flat index in each of the arrays."""
     half = LANES // 2
-    interleaving = [index for lane in range(LANES) for index in (lane, LANES + lane)]  # Of two vectors, end to end.
+    # A shuffle numbers the lanes of its second vector from LANES on.
+    interleaving = [index for lane in range(LANES) for index in (lane, LANES + lane)]
     first_halves = INTEGERS.lowered(interleaving[:LANES])
     second_halves = INTEGERS.lowered(interleaving[LANES:])
 

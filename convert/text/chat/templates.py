@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.files.disk import Json, json_bytes
 from convert.sources.repo import Repo
 from convert.text.chat import sandbox
@@ -84,9 +85,9 @@ def template_variables(messages: list[dict[str, str]], tokens: Mapping[str, str]
 def template_named(name: str) -> str:
     """Return the text of the file or built-in template that chat_template= names."""
     path = Path(os.path.expanduser(name))
-    if name.lower() in TEMPLATES and not path.is_file():
+    if name.lower() in TEMPLATES and not paths.is_file(path):
         return TEMPLATES[name.lower()]
-    if not path.is_file():
+    if not paths.is_file(path):
         raise ConvertError(f"chat_template={name} is neither a Jinja file nor one of {', '.join(TEMPLATES)}.")
     try:
         return path.read_text("utf-8-sig")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from convert.errors import ConvertError
+from convert.files import paths
 from convert.text.dataset.examples import BadRow, Chat, Example, Passage, example_of
 
 PASSAGE_CHARACTERS = 4096
@@ -35,7 +36,7 @@ class DataFile:
 def unread_file(setting: str, typed: str) -> DataFile:
     """Return the file that a setting names, without reading it."""
     file = DataFile(setting, typed, Path(os.path.expanduser(typed)))
-    if not file.path.is_file():
+    if not paths.is_file(file.path):
         raise ConvertError(f"{file} is not a file.")
     return file
 
