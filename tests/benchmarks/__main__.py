@@ -9,10 +9,11 @@ import time
 from huggingface_hub import constants
 
 from convert.tensors.quantised.encodings import QUANTISED, SEARCHED_Q4_0, SEARCHED_Q5_0
-from tests.benchmarks import breadth, peers, quality, sweeps, wrapped
+from tests.benchmarks import breadth, machine, peers, quality, sweeps, wrapped
 from tests.benchmarks.measure import ASSETS, GENERATED, OUT
 
 DOCUMENTED = {
+    "machine": machine.machine,
     "job": peers.whole_job,
     "gguf": peers.gguf,
     "dtypes": sweeps.dtypes,
