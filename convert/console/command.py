@@ -36,7 +36,7 @@ def run_and_exit(main: Callable[[list[str]], int]) -> NoReturn:
 def _leave(exit_status: list[int]) -> None:
     """End the process without unloading torch's modules, which would take a twentieth of a small job's time."""
     _flush_streams()
-    # Another program that runs a command of ours within itself, such as a profiler, ends in its own way.
+    # If a profiler or another program runs our command through runpy, that program chooses how to exit.
     spec = getattr(sys.modules["__main__"], "__spec__", None)
     if exit_status and spec and spec.name.startswith("convert."):
         os._exit(exit_status[0])

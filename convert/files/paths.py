@@ -1,4 +1,7 @@
-"""Tests of a path that raise if the system cannot answer. pathlib's would call a file that may not be read missing."""
+"""Tells whether a path exists, is a file or is a folder, and raises if the system cannot say.
+
+pathlib's methods of these names return False after any error, so a path without permission would look missing.
+"""
 
 import errno
 import stat

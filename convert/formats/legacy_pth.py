@@ -107,7 +107,11 @@ def read(path: Path) -> Stored:
 
 
 def _load(path: Path, memory: mmap.mmap) -> Any:
-    """Return the saved object. It is unpickled twice, because where its storages lie is known only after it."""
+    """Return the saved object.
+
+    It is unpickled twice. The first time gives the storages' sizes, from which their places in the file follow. The
+    second time builds the tensors as views of those places.
+    """
     storages: dict[str, Tensor] = {}
 
     def next_pickle() -> Any:
@@ -118,7 +122,7 @@ def _load(path: Path, memory: mmap.mmap) -> Any:
     next_pickle()  # The version.
     next_pickle()  # The system.
     start_of_object = memory.tell()
-    next_pickle()
+    next_pickle()  # The object, which fills `storages` with placeholders.
     keys = next_pickle()
 
     offset = memory.tell()

@@ -1,7 +1,6 @@
 """The differences between two tensors, configs, tokenizers or sets of logits, as `convert.diff` reports them."""
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import asdict, is_dataclass, replace
 from typing import Any
 
@@ -20,11 +19,10 @@ from convert.text.tokenizer.reader import Tokenizer
 from convert.verification.comparison import largest_in_rows
 from convert.verification.probes import first_disagreement, probe
 from convert.verification.reference import Reference
+from convert.verification.weights import Map
 
-type ParallelMap = Callable[..., Iterator[Any]]
 
-
-def tensor_difference(a: Lazy | None, b: Lazy | None, parallel_map: ParallelMap) -> Json | None:
+def tensor_difference(a: Lazy | None, b: Lazy | None, parallel_map: Map) -> Json | None:
     """Return both shapes if they differ, or else how many values differ and by how much. None if the two are equal."""
     if a is None or b is None or a.shape != b.shape:
         return {"shapes": [_shape(a), _shape(b)]}
@@ -109,7 +107,7 @@ def tokenizer_differences(a: Tokenizer | None, b: Tokenizer | None) -> list[str]
     return lines
 
 
-def logit_difference(a: Checkpoint, b: Checkpoint, device: torch.device, parallel_map: ParallelMap) -> float | None:
+def logit_difference(a: Checkpoint, b: Checkpoint, device: torch.device, parallel_map: Map) -> float | None:
     """Return the largest difference between two models' logits, or None if they cannot be compared."""
     if a.spec.vocab_size != b.spec.vocab_size or len(a.spec.labels) != len(b.spec.labels):
         return None

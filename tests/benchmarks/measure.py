@@ -20,7 +20,7 @@ WORK = ROOT / ".bench"
 OUT, GENERATED, ASSETS = WORK / "out", WORK / "generated", WORK / "assets"
 NO_SAMPLE = "sample.max_new_tokens=0"
 ONLY_CONVERT = (NO_SAMPLE, "verify=false")
-LAST_ROUND_STARTS = 30  # Seconds into a comparison. Long work varies less, so it gets fewer rounds.
+LAST_ROUND_STARTS = 30  # Seconds into a comparison. Long work gets fewer rounds, to keep the benchmark short.
 
 
 @dataclass
